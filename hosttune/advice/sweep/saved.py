@@ -7,7 +7,7 @@ from typing import Any
 from hosttune.advice.sweep import analysis
 from hosttune.advice.sweep.model import CPU, GPU, Run, Step, Sweep
 from hosttune.errors import Incomplete, Refused
-from hosttune.machine.live.files import replace_file
+from hosttune.machine.live.files import read_json, replace_file
 from hosttune.records import expect
 
 VERSION = 1
@@ -60,11 +60,7 @@ def save(path: str, sweep: Sweep) -> None:
 def load(path: str) -> Sweep:
     fix = "name a file that `hosttune sweep` saved with -o"
     try:
-        with open(path, "rb") as file:
-            data = file.read(LARGEST_BYTES + 1)
-        if len(data) > LARGEST_BYTES:
-            raise ValueError(f"it is over {LARGEST_BYTES >> 20} MiB")
-        fields = expect(json.loads(data), dict, "the file")
+        fields = expect(read_json(path, LARGEST_BYTES), dict, "the file")
         version = expect(fields.get("version"), int, "version")
         if version > VERSION:
             raise Refused(f"{path} has format version {version}", "a newer hosttune reads it")

@@ -1,6 +1,7 @@
 """The kernel's files and hosttune's own, on disk."""
 
 import fcntl
+import json
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -78,6 +79,15 @@ class LiveState:
         finally:
             self.locked = False
             os.close(descriptor)
+
+
+def read_json(path: str, largest_bytes: int) -> object:
+    """Raises OSError, ValueError, or RecursionError for deep nesting."""
+    with open(path, "rb") as file:
+        data = file.read(largest_bytes + 1)
+    if len(data) > largest_bytes:
+        raise ValueError(f"it is over {largest_bytes >> 20} MiB")
+    return json.loads(data)
 
 
 def replace_file(path: str, data: bytes, mode: int = 0o644) -> None:

@@ -10,7 +10,7 @@ from typing import NamedTuple, TypeVar
 from hosttune.cpuset import CpuSet
 from hosttune.errors import Incomplete, Place, Problem, Refused, quoted
 from hosttune.machine import cgroups
-from hosttune.machine.live.files import replace_file
+from hosttune.machine.live.files import read_json, replace_file
 from hosttune.machine.ports import CPUS, MEMORY_NODES, Container, Unit
 from hosttune.machine.sysfs import CPU
 from hosttune.records import expect, from_json, to_json
@@ -89,11 +89,7 @@ def _terse(container: Container) -> Container:
 def load_recording(path: str) -> Recording:
     fix = "mend it, or make one with `hosttune snapshot -o FILE`"
     try:
-        with open(path, "rb") as file:
-            data = file.read(LARGEST_BYTES + 1)
-        if len(data) > LARGEST_BYTES:
-            raise ValueError("it is over 64 MiB")
-        return _parse(json.loads(data))
+        return _parse(read_json(path, LARGEST_BYTES))
     except OSError as error:
         problem = Problem(f"the recording cannot be read ({error.strerror})", fix, Place(path))
     except json.JSONDecodeError as error:
