@@ -19,6 +19,7 @@ class Context(NamedTuple):
     ledger: Ledger
     now: float
     container_ids: frozenset[str] | None = None  # narrows a pass to these containers
+    engine_enforces: bool = False  # an earlier pass saw the engine put a pin into a cgroup
 
     def cause(self, key: Key, wanted: str, unseen: str = HARDWARE) -> str:
         """`unseen` is the cause for a target that the ledger lacks under an unchanged config."""

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import TypeVar
 
 from hosttune.change import Change, Outcome, Plan, Remark, Result, Tenant
@@ -40,6 +41,7 @@ class ContainerPins(Control):
         self.owned = dict(context.ledger.of_kind(CONTAINERS))
         self.has_rules = any(ln.containers or ln.other_containers for ln in context.layout.lanes)
         self.needs_engine = False
+        self.saw_engine_enforce = False
         self.listed: Sequence[Container] = ()
         self.seen: dict[str, tuple[Container, Seen, list[Lane]]] = {}
         self.unreadable: dict[str, str] = {}
@@ -176,11 +178,16 @@ class ContainerPins(Control):
         for change in changes:
             tenant, setting = self.seen[change.key.target][1], change.key.setting
             value = everything(self.context, setting) if tenant.inherits else change.cpus
+            path = cgroups.request_path(tenant.cgroup, setting)
             if tenant.direct:
                 # An update through Docker or systemd could cut this container off from its GPU.
-                self.machine.files.write(cgroups.request_path(tenant.cgroup, setting), str(value))
-            else:
-                self.machine.containers.pin(tenant.identity, setting, value)
+                self.machine.files.write(path, str(value))
+                continue
+            # The engine takes long to do the same. This would hide one that does not do it at all.
+            if self.context.engine_enforces and tenant.running and setting == CPUS:
+                with suppress(Incomplete):
+                    self.machine.files.write(path, str(value))
+            self.machine.containers.pin(tenant.identity, setting, value)
 
     def read(self, changes: Sequence[Change], errors: Errors) -> list[Outcome]:
         def outcome(change: Change) -> Outcome:
@@ -189,6 +196,9 @@ class ContainerPins(Control):
             if not found:
                 return Outcome(change, Result.GONE)
             after = found[1]
+            was, now = before.pins[CPUS].requested, after.pins[CPUS].requested
+            if before.running and not before.direct and was != now == change.cpus:
+                self.saw_engine_enforce = True
             result = judge(self.machine.files, change, after, error, "the engine")
             if after.inherits and not after.running and not error:
                 return result._replace(result=Result.DONE, settled=str(change.cpus), detail="")

@@ -85,14 +85,16 @@ def _plan_pin(
     plan: Plan, context: Context, key: Key, tenant: Seen, lane: Lane, wanted: CpuSet
 ) -> None:
     pin, every = tenant.pins[key.setting], everything(context, key.setting)
+    before = context.ledger.entries.get(key)
     entry = _entry(context, key, tenant, str(wanted), lane.name)
     own_is_right = _own_pin_is_right(tenant, pin, wanted, every)
+    if before and before.pending and _lacks_engine_update(tenant, pin):
+        own_is_right = False
     # This very pass may pin a parent elsewhere, so being right now is not enough.
     is_threatened, _ = confining_unit(context.layout, tenant.cgroup, key.setting, wanted)
     if own_is_right and not is_threatened and (pin.effective == wanted or not tenant.running):
         plan.keep[key] = entry._replace(settled=str(wanted))
         return
-    before = context.ledger.entries.get(key)
     cause = context.cause(key, str(wanted), NEW)
     is_another = bool(before and before.identity != tenant.identity)
     if before and is_another and before.lane != lane.name and before.layout == entry.layout:
@@ -143,6 +145,12 @@ def _own_pin_is_right(tenant: Seen, pin: Pin, wanted: CpuSet, every: CpuSet) -> 
         return pin.requested == wanted
     # What a tenant merely inherits would be lost when its parent moves.
     return wanted == every or bool(stored and pin.effective == wanted)
+
+
+def _lacks_engine_update(tenant: Seen, pin: Pin) -> bool:
+    """The daemon writes a cgroup ahead of the engine, whose own update can then fail."""
+    goes_through_engine = tenant.kind == CONTAINERS and not (tenant.direct or tenant.inherits)
+    return goes_through_engine and bool(pin.requested) and not pin.stored
 
 
 def _plan_release(plan: Plan, context: Context, key: Key, tenant: Seen, before: Entry) -> None:

@@ -50,6 +50,10 @@ class Pass:
             for phase in Phase:
                 self._run_phase(survey, phase)
             self._remember(survey)
+            for control in survey.plans:
+                if isinstance(control, ContainerPins):
+                    self.report.used_engine = control.needs_engine
+                    self.report.saw_engine_enforce = control.saw_engine_enforce
         self._finish()
         return self.report
 
@@ -64,9 +68,6 @@ class Pass:
             raise
         self.report.kinds = survey.kinds
         self.report.failures += survey.failures
-        self.report.used_engine = any(
-            isinstance(control, ContainerPins) and control.needs_engine for control in survey.plans
-        )
         if config := survey.config:
             self.report.config_hash = config.digest
             mark = validation_mark(config.digest)

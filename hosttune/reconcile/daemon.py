@@ -43,6 +43,7 @@ class Daemon:
         self.refused: str | None = None  # the digest of the file, while it is refused
         self.next_pass = self.next_gpus = 0.0
         self.id_count = 0
+        self.engine_enforces = False
         watchdog = int(os.environ.get("WATCHDOG_USEC") or 0) / 1e6
         self.feed_seconds = watchdog / 3 if watchdog else PERIOD_SECONDS
 
@@ -57,6 +58,8 @@ class Daemon:
             if Signal.STOP in messages:
                 self.notify("STOPPING=1")
                 return
+            if Signal.RESYNC in messages:
+                self.engine_enforces = False  # it may have come back as another version
             if Signal.RELOAD in messages:
                 self.notify(f"RELOADING=1\nMONOTONIC_USEC={time.monotonic_ns() // 1000}")
                 self.next_gpus = 0.0
@@ -88,8 +91,11 @@ class Daemon:
         started, digest = time.monotonic(), self._file_digest()
         if self.refused is not None:
             kinds, ids = ALL_KINDS, None  # only a full pass can tell that it is mended
+        request = Request(
+            self.config_path, kinds, ids, DAEMON, engine_enforces=self.engine_enforces
+        )
         try:
-            report = apply(self.machine, Request(self.config_path, kinds, ids, DAEMON), self.log)
+            report = apply(self.machine, request, self.log)
         except HosttuneError as error:
             if isinstance(error, Refused):
                 self.refused = digest
@@ -100,6 +106,7 @@ class Daemon:
         if self.refused is not None and report.config_hash:
             self.log(Level.NOTICE, "the config is valid now")
             self.refused = None
+        self.engine_enforces |= report.saw_engine_enforce
         if GPUS in report.kinds:
             self.next_gpus = started + GPU_PERIOD_SECONDS - 1
         self._tell(report, is_whole=ids is None)

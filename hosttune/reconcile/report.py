@@ -57,6 +57,7 @@ class Report:
         self.time = now
         self.kinds: frozenset[str] = frozenset()
         self.used_engine = False
+        self.saw_engine_enforce = False
         self.lines: list[Line] = []
         self.failures: list[Remark] = []
         self.notes: list[str] = []

@@ -30,6 +30,7 @@ class Request(NamedTuple):
     runner: str = APPLY
     # A sweep's step: edits the config in memory, and passes through the sweep's own pause.
     adjust: Callable[[Config], Config] | None = None
+    engine_enforces: bool = False
 
 
 class Survey:
@@ -47,7 +48,8 @@ class Survey:
             config = self.config = load_config(request.config_path, ledger.header.validated)
             config = request.adjust(config) if request.adjust else config
             layout = self._resolve(config, topology, ledger).without(released_kinds(pauses))
-        self.context = Context(layout, topology, ledger, machine.clock.now(), request.container_ids)
+        now, ids = machine.clock.now(), request.container_ids
+        self.context = Context(layout, topology, ledger, now, ids, request.engine_enforces)
         governed = ALL_KINDS - skipped_kinds(pauses)
         is_edited = any(ledger.applied.get(kind) != layout.digest for kind in governed)
         if request.runner == DAEMON and is_edited:

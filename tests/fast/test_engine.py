@@ -1,8 +1,6 @@
 """The Docker port and the daemon, with the real SDK against a server that the test starts."""
 
-import queue
 import tempfile
-import threading
 
 import pytest
 
@@ -12,6 +10,7 @@ from hosttune.reconcile import daemon
 from hosttune.reconcile.apply import apply
 from hosttune.reconcile.survey import Request
 from tests.engine_server import EngineServer
+from tests.fast.running_daemon import RunningDaemon
 
 CI = "4-15,20-31"
 GPU = [{"Driver": "", "Count": -1, "Capabilities": [["gpu"]]}]
@@ -105,35 +104,13 @@ def test_an_engine_on_another_host_is_not_contacted(box, monkeypatch):
         engine.Engine(machine.files, machine.units).list()
 
 
-class RunningDaemon:
-    def __init__(self, box, machine):
-        self.log, self.notices = [], queue.Queue()
-        self.daemon = daemon.Daemon(
-            machine, str(box.config_path), lambda *line: self.log.append(line), self.notices.put
-        )
-        self.thread = threading.Thread(target=self.daemon.run, daemon=True)
-        self.thread.start()
-        self.expect("READY=1")
-
-    def expect(self, start):
-        while not self.notices.get(timeout=30).startswith(start):
-            pass
-
-    def reload(self):
-        self.daemon.inbox.put(daemon.Signal.RELOAD)
-        self.expect("RELOADING=1\nMONOTONIC_USEC=")
-        self.expect("READY=1")
-
-
 @pytest.fixture
 def running(box, machine, monkeypatch):
     monkeypatch.setattr(daemon, "RECONNECT_SECONDS", (0.01, 3600))
     running = RunningDaemon(box, machine)
     running.expect("STATUS=")  # the pass after it has connected
     yield running
-    running.daemon.inbox.put(daemon.Signal.STOP)
-    running.thread.join(30)
-    assert not running.thread.is_alive()
+    running.stop()
 
 
 def test_an_event_pins_its_container_and_wakes_no_gpu(machine, server, running):

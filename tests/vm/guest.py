@@ -176,11 +176,11 @@ class Guest:
         run = [engine, "run", "--detach", "--name", name, "--network=host", "--stop-signal=KILL"]
         return self.sh(shlex.join([*run, *options, "busybox", *command])).stdout.strip()
 
-    def service(self, name, *properties):
-        """Starts a sleeping service. Its name begins with `lab-`, so that a reset finds it."""
+    def service(self, name, *properties, command=("sleep", "inf")):
+        """Starts a service. Its name begins with `lab-`, so that a reset finds it."""
         assert name.startswith("lab-"), name
         options = [f"--property={each}" for each in properties]
-        self.sh(shlex.join(["systemd-run", "--unit", name, *options, "sleep", "inf"]))
+        self.sh(shlex.join(["systemd-run", "--unit", name, *options, *command]))
 
     def podman(self):
         """Starts Podman's API socket, with the busybox image, and returns its DOCKER_HOST."""

@@ -2,8 +2,8 @@
 
 import pytest
 
-from tests.vm.guest import ALL_CPUS, CONFIG
-from tests.vm.hosts import apply, capped, config, set_gpu, unit_property
+from tests.vm.guest import ALL_CPUS, CONFIG, PODMAN_HOST
+from tests.vm.hosts import apply, capped, config, set_gpu, stored, unit_property
 
 DAEMON = "hosttune-daemon.service"
 HEALED = "container job: cpus 0-1 -> 2-7 (lane ci, drift)"
@@ -47,7 +47,7 @@ def test_a_burst_of_short_containers_and_then_a_fight(guest, daemon):
     guest.container("job-last")
     guest.until(lambda: guest.container_cpus("job-last") == "2-7")
     daemon.settle()
-    assert daemon.news() == []
+    assert (stored(guest, "job-last"), daemon.news()) == ("2-7", [])
 
     for _ in range(5):
         daemon.heals()
@@ -148,3 +148,26 @@ def test_a_hung_gpu_stops_neither_the_watchdog_nor_the_healing(guest):
     limit, hung, healed = daemon.news()
     assert (limit, healed) == ("gpu 1: power_limit 600 W -> 400 W (drift)", HEALED)
     assert "GPU 0 cannot be read: it hangs" in hung
+
+
+def test_podman_events_and_a_lane_that_moves(guest):
+    def kernel_cpus():
+        pids = "podman inspect --format '/proc/{{.State.Pid}}/status' job-1 job-2"
+        return guest.sh(f"grep -h Cpus_allowed_list $({pids})").stdout.split()[1::2]
+
+    guest.config(config("[0]"))
+    guest.service(
+        "lab-daemon",
+        "Type=notify",
+        f"Environment=DOCKER_HOST={guest.podman()}",
+        command=("hosttune", "daemon"),
+    )
+    guest.container("job-1", engine="podman")
+    guest.container("job-2", engine="podman")
+    guest.until(lambda: kernel_cpus() == ["2-7"] * 2)
+
+    # With no daemon to write it first, the engine has to move the very cgroup that it wrote.
+    guest.sh("systemctl stop lab-daemon")
+    guest.config(config("1-3"))
+    guest.sh(f"DOCKER_HOST={PODMAN_HOST} hosttune apply")
+    assert kernel_cpus() == ["0-1"] * 2

@@ -1,0 +1,85 @@
+"""The daemon writes a container's cgroup ahead of an engine that it has seen do the same."""
+
+import pytest
+
+from hosttune.data.workstation import container
+from hosttune.errors import Incomplete
+from hosttune.machine import cgroups
+from hosttune.reconcile import daemon
+from tests.fast.running_daemon import RunningDaemon
+
+CI, EVERY = "4-15,20-31", "0-31"
+
+
+class Host:
+    def __init__(self, box):
+        box.apply()
+        self.machine = box.machine()
+        self.engine = self.machine.containers
+        self.real_pin = self.update = self.engine.pin
+        self.engine.pin = self._pin
+        self.found_by_engine = []
+        self.running = RunningDaemon(box, self.machine)
+
+    def _pin(self, container_id, *arguments):
+        self.found_by_engine.append(self.runs_on(container_id))
+        self.update(container_id, *arguments)
+
+    def runs_on(self, container_id):
+        cgroup = self.engine.inspect(container_id).cgroup
+        return str(cgroups.effective(self.machine.files, cgroup, "cpus"))
+
+    def send(self, message):
+        self.running.daemon.inbox.put(message)
+        self.running.expect("STATUS=")
+
+    def start(self):
+        job = container(f"FORGEJO-ACTIONS-{len(self.engine.by_id)}", "busybox")
+        self.engine.by_id[job.id] = job
+        cgroup = self.engine.inspect(job.id).cgroup
+        self.machine.files.put(cgroups.request_path(cgroup, "cpus"), "\n")
+        self.send(job.id)
+        return job.id
+
+    def logged(self, text):
+        return sum(text in line for _, line in self.running.log)
+
+
+@pytest.fixture
+def host(box, monkeypatch):
+    monkeypatch.setattr(daemon, "RECONNECT_SECONDS", (3600,))
+    host = Host(box)
+    yield host
+    host.running.stop()
+
+
+def test_the_engine_proves_itself_once_for_each_connection(host):
+    jobs = [host.start(), host.start()]
+    host.send(daemon.Signal.RESYNC)
+    jobs += [host.start(), host.start()]
+    assert host.found_by_engine == [EVERY, CI, EVERY, CI]
+    assert [str(host.engine.inspect(job).cpus) for job in jobs] == [CI] * 4
+
+
+def test_an_engine_that_only_stores_pins_is_not_covered_for(host):
+    def store(container_id, _, cpus):
+        host.engine.by_id[container_id] = host.engine.by_id[container_id]._replace(cpus=cpus)
+
+    host.update = store
+    assert [host.runs_on(host.start()) for _ in range(3)] == [EVERY] * 3
+    assert host.logged("accepted the pin but does not enforce it") == 3
+
+
+def test_an_update_that_fails_after_the_head_start_is_reported_and_tried_again(host):
+    def refuse(*_):
+        raise Incomplete("it broke")
+
+    host.start()
+    host.update = refuse
+    job = host.start()
+    assert (host.runs_on(job), host.logged("failed: it broke")) == (CI, 1)
+
+    host.update = host.real_pin
+    host.running.reload()
+    assert str(host.engine.inspect(job).cpus) == CI
+    assert host.logged("drift") == 0
