@@ -66,8 +66,10 @@ def beside_tuned(figures, guest):
         assert guest.caps() == capped(*range(2, 8))
         guest.config(config("[0]", containers=False))
         guest.hosttune("apply")
-        ours, theirs = medians(guest, "hosttune apply", "tuned-adm verify")
-        figures.add("quiet apply / tuned-adm verify", ours / theirs, 1)
+        imports = f'{PYTHON} -c "import click, yaml, json, hashlib"'
+        ours, theirs, floor = medians(guest, "hosttune apply", "tuned-adm verify", imports)
+        detail = f"importing its libraries alone: {floor / theirs:.2f}"
+        figures.add("quiet apply / tuned-adm verify", ours / theirs, 1, detail)
         bare, *others = medians(guest, f"{PYTHON} -c pass", "hosttune --help", "hosttune get ci")
         for name, seconds in zip(("--help", "get"), others, strict=True):
             figures.add(f"{name} / bare Python", seconds / bare, 10)
