@@ -23,6 +23,15 @@ PROGRAMS = {
     "legacy-gpu-containers": PRIVATE,
     "hosttune.rtupdate": "usr/share/python3/runtime.d",
 }
+PROJECT_FILES = {
+    "systemd/hosttune*": "usr/lib/systemd/system",
+    "hosttune/config/schema.json": "usr/share/hosttune",
+    "packaging/prometheus/alerts.yml": "usr/share/hosttune",
+    "etc/hosttune/*": f"{DOCS}/examples",
+    "etc/examples/*": f"{DOCS}/examples",
+    "README.md": DOCS,
+    "docs/*": f"{DOCS}/docs",
+}
 COMPLETIONS = {
     "bash": "usr/share/bash-completion/completions/hosttune",
     "zsh": "usr/share/zsh/vendor-completions/_hosttune",
@@ -60,20 +69,25 @@ def debian_version(version: str) -> str:
 def _add_project_files(root: Path) -> None:
     for name, folder in PROGRAMS.items():
         _write(root / folder / name, (DEB / name).read_bytes(), 0o755)
-    for pattern, folder in {
-        "systemd/hosttune*": "usr/lib/systemd/system",
-        "hosttune/config/schema.json": "usr/share/hosttune",
-        "packaging/prometheus/alerts.yml": "usr/share/hosttune",
-        "etc/hosttune/*": f"{DOCS}/examples",
-        "etc/examples/*": f"{DOCS}/examples",
-        "README.md": DOCS,
-        "docs/*": f"{DOCS}/docs",
-    }.items():
-        for source in PROJECT.glob(pattern):
-            for file in filter(Path.is_file, [source, *source.rglob("*")]):
-                _write(root / folder / file.relative_to(source.parent), file.read_bytes())
+    places = {
+        source: root / folder / source.name
+        for pattern, folder in PROJECT_FILES.items()
+        for source in PROJECT.glob(pattern)
+    }
+    for source, place in places.items():
+        _write(place, _relinked(source, places) if source.suffix == ".md" else source.read_bytes())
     _write(root / "usr/share/lintian/overrides/hosttune", (DEB / "lintian-overrides").read_bytes())
     (root / "etc/hosttune").mkdir(parents=True)
+
+
+def _relinked(page: Path, places: dict[Path, Path]) -> bytes:
+    """The package keeps the files outside docs/ in other places than the checkout does."""
+
+    def moved(link: re.Match[str]) -> str:
+        target = places[Path(os.path.normpath(page.parent / link[0]))]
+        return os.path.relpath(target, places[page].parent)
+
+    return re.sub(r"(?<=\]\()\.\./[^)#]+", moved, page.read_text(encoding="utf-8")).encode()
 
 
 def _add_generated_files(root: Path, python: str) -> None:

@@ -31,6 +31,16 @@ def test_its_name_and_what_it_brings(unpacked):
         assert shipped.read_bytes() == (PROJECT / source).read_bytes()
 
 
+def test_the_links_in_its_copy_of_the_docs_lead_somewhere(unpacked):
+    targets = [
+        page.parent / link
+        for page in (unpacked / "usr/share/doc/hosttune").rglob("*.md")
+        for link in re.findall(r"\]\(([\w./-]+)[)#]", page.read_text())
+    ]
+    assert "alerts.yml" in {target.name for target in targets}
+    assert [target for target in targets if not target.exists()] == []
+
+
 def test_it_brings_no_active_config(unpacked):
     assert [*(unpacked / "etc").rglob("*")] == [unpacked / "etc/hosttune"]
 
