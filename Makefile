@@ -1,6 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 VENV := .venv/.ready
+GUEST_PACKAGE_TESTS := tests/vm/test_packages.py tests/vm/test_pip_sources.py
 
 .PHONY: bench test-alerts deb dist test-packages lint-workflows demo test test-vm lint
 
@@ -11,7 +12,7 @@ test: $(VENV)
 	$(BIN)/pytest -q
 
 test-vm: $(VENV)
-	$(BIN)/pytest -v --durations=10 tests/vm --ignore tests/vm/test_packages.py
+	$(BIN)/pytest -v --durations=10 tests/vm $(addprefix --ignore=,$(GUEST_PACKAGE_TESTS))
 
 test-alerts: build/prometheus/usr/bin/promtool
 	$< test rules tests/alerts/alerts_test.yml
@@ -50,7 +51,7 @@ deb: dist
 
 test-packages: $(VENV)
 	$(BIN)/pytest -v --durations=5 tests/packages
-	$(BIN)/pytest -v --durations=5 tests/vm/test_packages.py
+	$(BIN)/pytest -v --durations=5 $(GUEST_PACKAGE_TESTS)
 
 build/uv/.ready: packaging/build-requirements.txt
 build/ansible/.ready: tests/packages/ansible-requirements.txt

@@ -7,6 +7,12 @@ from pathlib import Path
 PROJECT = Path(__file__).parents[2]
 PYTHONS = ("3.10", "3.11", "3.12", "3.13")
 UNITS = ("hosttune-early.service", "hosttune.service", "hosttune.timer", "hosttune-daemon.service")
+# What pip can be given. git holds only what is committed.
+SOURCES = {
+    "git": lambda: f"git+{PROJECT.as_uri()}",
+    "sdist": lambda: built("hosttune-*.tar.gz"),
+    "wheel": lambda: built("hosttune-*.whl"),
+}
 
 
 def run(*command, code=0, **options):

@@ -4,13 +4,7 @@ import zipfile
 
 import pytest
 
-from tests.packages.artifacts import PROJECT, PYTHONS, built, python, run
-
-SOURCES = {
-    "wheel": lambda: built("hosttune-*.whl"),
-    "sdist": lambda: built("hosttune-*.tar.gz"),
-    "git": lambda: f"git+{PROJECT.as_uri()}",
-}
+from tests.packages.artifacts import PROJECT, PYTHONS, SOURCES, built, python, run
 
 
 def files_of(package):
@@ -38,6 +32,5 @@ def test_pip_installs_it_and_the_demo_runs(venv, source, tmp_path):
     [package] = venv.glob("lib/python3.??/site-packages/hosttune")
     for unit in PROJECT.glob("systemd/*"):
         assert (package / "data" / unit.name).read_text().startswith("[Unit]\n")
-    # The guest runs `hosttune install` from a wheel, which stands for all three.
     with zipfile.ZipFile(built("hosttune-*.whl")) as wheel:
         assert files_of(package) == {n for n in wheel.namelist() if n.startswith("hosttune/")}

@@ -197,6 +197,15 @@ def test_install_takes_the_units_back_from_a_venv(host):
     assert host.caps() == capped(*range(4, 8))
 
 
+def test_a_changed_unit_is_reloaded_once_no_gpu_container_runs(host):
+    before, daemon = reloads(host), unit_property(host, DAEMON, "MainPID")
+    host.sh(f"dpkg --install {OLD_DEB}")
+    assert len(reloads(host)) == len(before) + 1
+    assert unit_property(host, DAEMON, "Description") == "Old"
+    assert unit_property(host, DAEMON, "MainPID") not in (daemon, "0")
+    assert host.caps() == capped(*range(4, 8))
+
+
 def test_remove_keeps_the_ledger_and_purge_leaves_only_the_config(host):
     before = reloads(host)
     host.sh(f"dpkg --remove hosttune; test -e {LEDGER}; test ! -e /usr/lib/hosttune")
