@@ -8,7 +8,7 @@ from hosttune.cli.options import (
     open_machine,
 )
 from hosttune.cli.output import log, say
-from hosttune.cli.reports import finish, pause_lines
+from hosttune.cli.reports import finish_apply
 from hosttune.errors import Exit, Level
 from hosttune.reconcile.apply import apply
 from hosttune.reconcile.survey import Request
@@ -36,6 +36,4 @@ def command(
             log(Level.NOTICE, f"note: {note}")
     else:
         report = apply(machine, request, log)
-    for pause in pause_lines(report):
-        log(Level.INFO, pause)
-    return finish(report, output, report.apply_exit)
+    return finish_apply(report, output)

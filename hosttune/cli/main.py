@@ -1,16 +1,12 @@
 """The entry point. A command's module is imported only when that command runs."""
 
-import gc
-import sys
+from functools import partial
 from importlib import import_module
 
 import click
 
 from hosttune import __version__
-from hosttune.cli.output import log_problems
-from hosttune.errors import Exit, HosttuneError
-
-INTERRUPTED = 130
+from hosttune.cli.lifetime import exit_code_of, imports_are_done
 
 COMMANDS = {
     "apply": "Make the host match the config",
@@ -55,30 +51,12 @@ class LazyCommands(click.Group):
             ctx.fail(f"{error.option_name} cannot stand here; options follow the command")
 
     def invoke(self, ctx: click.Context) -> None:
-        """A command returns its exit code, or None for 0."""
-        try:
-            code = super().invoke(ctx) or Exit.OK
-        except HosttuneError as error:
-            log_problems(error.problems)
-            code = error.exit_code
-        except KeyboardInterrupt:
-            code = INTERRUPTED
-        except (click.ClickException, click.exceptions.Exit):
-            raise
-        except BrokenPipeError:
-            sys.stdout = None  # or the interpreter fails again as it flushes
-            code = Exit.INCOMPLETE
-        except Exception:
-            # Python's own status for a crash is 1, which would read as "drift".
-            sys.excepthook(*sys.exc_info())
-            code = Exit.INCOMPLETE
-        ctx.exit(int(code))
+        command = partial(super().invoke, ctx)
+        ctx.exit(exit_code_of(command, passing=(click.ClickException, click.exceptions.Exit)))
 
 
 @click.group("hosttune", cls=LazyCommands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(__version__, message="hosttune %(version)s")
 def cli() -> None:
     """One file divides this host's CPU into lanes; caps, pins and GPU limits follow it."""
-    if not gc.isenabled():  # __main__ has it wait for the imports, which are done by now
-        gc.freeze()
-        gc.enable()
+    imports_are_done()

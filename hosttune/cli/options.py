@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
-from hosttune.config import DEFAULT_CONFIG
+from hosttune.config import CONFIG_VARIABLE, DEFAULT_CONFIG
 from hosttune.errors import BadValue, did_you_mean, quoted
 from hosttune.ledger import ALL_KINDS, KINDS
 
@@ -52,9 +52,9 @@ config_option = click.option(
     "config_path",
     type=click.Path(readable=False),
     metavar="FILE",
-    envvar="HOSTTUNE_CONFIG",
+    envvar=CONFIG_VARIABLE,
     default=DEFAULT_CONFIG,
-    help=f"The config: else $HOSTTUNE_CONFIG, else {DEFAULT_CONFIG}.",
+    help=f"The config: else ${CONFIG_VARIABLE}, else {DEFAULT_CONFIG}.",
 )
 unread_config_option = click.option(
     "-c",

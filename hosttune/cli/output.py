@@ -1,10 +1,8 @@
-"""Results go to stdout, logs to stderr."""
+"""Results go to stdout, logs to stderr. A quiet pass has neither, so click is imported late."""
 
 import os
 import sys
 from collections.abc import Iterable, Mapping
-
-import click
 
 from hosttune.errors import Level, Problem, printable
 
@@ -15,10 +13,14 @@ COLOURS = {Level.ERROR: "red", Level.WARNING: "yellow"}
 
 
 def say(line: str = "") -> None:
+    import click
+
     click.echo(printable(line))
 
 
 def log(level: Level, line: str) -> None:
+    import click
+
     line = printable(line)
     if _stderr_is_journal():
         line = f"<{level.value}>{line}"
@@ -34,6 +36,8 @@ def log_problems(problems: Iterable[Problem]) -> None:
 
 def print_json(config_hash: str | None, fields: Mapping[str, object]) -> None:
     import json
+
+    import click
 
     document = {"version": JSON_VERSION, "config_hash": config_hash, **fields}
     click.echo(json.dumps(document, indent=2))

@@ -21,6 +21,12 @@ def finish(report: Report, output: str, code: Exit) -> Exit:
     return code
 
 
+def finish_apply(report: Report, output: str) -> Exit:
+    for pause in pause_lines(report):
+        log(Level.INFO, pause)
+    return finish(report, output, report.apply_exit)
+
+
 def pause_lines(report: Report) -> list[str]:
     return [pause.describe(report.time) for pause in report.pauses]
 

@@ -47,7 +47,7 @@ def medians(guest, *commands):
     """Taken in turns, so that a busy moment costs each of them alike."""
     quoted = " ".join(f"'{command}'" for command in commands)
     once = f"hyperfine -N --warmup 1 --runs 3 --export-json /tmp/times {quoted} >&2; cat /tmp/times"
-    rounds = [json.loads(guest.sh(once, timeout=600).stdout)["results"] for _ in range(3)]
+    rounds = [json.loads(guest.sh(once, timeout=600).stdout)["results"] for _ in range(7)]
     return [
         statistics.median(t for r in results for t in r["times"])
         for results in zip(*rounds, strict=True)
@@ -66,7 +66,7 @@ def beside_tuned(figures, guest):
         assert guest.caps() == capped(*range(2, 8))
         guest.config(config("[0]", containers=False))
         guest.hosttune("apply")
-        imports = f'{PYTHON} -c "import click, yaml, json, hashlib"'
+        imports = f'{PYTHON} -c "import yaml, json, hashlib"'
         ours, theirs, floor = medians(guest, "hosttune apply", "tuned-adm verify", imports)
         detail = f"importing its libraries alone: {floor / theirs:.2f}"
         figures.add("quiet apply / tuned-adm verify", ours / theirs, 1, detail)

@@ -1,0 +1,18 @@
+"""`hosttune apply` with no option, as the timer runs it. With nothing to parse, it skips click."""
+
+import os
+
+from hosttune.cli.lifetime import imports_are_done
+from hosttune.cli.output import log
+from hosttune.cli.reports import finish_apply
+from hosttune.config import CONFIG_VARIABLE, DEFAULT_CONFIG
+from hosttune.errors import Exit
+from hosttune.machine.live import LiveMachine
+from hosttune.reconcile.apply import apply
+from hosttune.reconcile.survey import Request
+
+
+def command() -> Exit:
+    imports_are_done()
+    request = Request(os.environ.get(CONFIG_VARIABLE) or DEFAULT_CONFIG)
+    return finish_apply(apply(LiveMachine(), request, log), "text")

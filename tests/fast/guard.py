@@ -1,0 +1,27 @@
+"""An audit hook that keeps a test, or a child of one, off the live host."""
+
+import os
+import tempfile
+
+HOST_FOLDERS = ("/sys/", "/run/", "/var/run/", "/var/lib/hosttune", "/etc/hosttune", "/etc/systemd")
+HOST_PROGRAMS = ("systemctl", "busctl", "systemd-run", "docker", "podman", "stress-ng")
+
+
+class ReachedLiveHost(BaseException):
+    """Not an Exception, so that no handler in hosttune can swallow it."""
+
+
+def keep_off_the_host(event, arguments):
+    if event in ("open", "os.listdir", "os.scandir", "os.mkdir", "os.remove", "os.rename"):
+        path = arguments[0]
+        forbidden = not isinstance(path, int | None) and os.fsdecode(path).startswith(HOST_FOLDERS)
+    elif event == "socket.connect":
+        forbidden = not str(arguments[1]).startswith(tempfile.gettempdir())
+    elif event in ("subprocess.Popen", "os.exec"):
+        words = [os.path.basename(os.fsdecode(word)) for word in arguments[1]]
+        is_live = "hosttune" in words and not {"--machine", "--help", "lint", "demo"} & {*words}
+        forbidden = words[0] in HOST_PROGRAMS or is_live
+    else:
+        return
+    if forbidden and "PYTEST_CURRENT_TEST" in os.environ:
+        raise ReachedLiveHost(event, arguments)

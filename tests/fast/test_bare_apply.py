@@ -1,0 +1,57 @@
+"""`hosttune apply` with no option skips click, and must behave as it does with one."""
+
+import os
+import subprocess
+import sys
+
+import pytest
+
+from tests.fast.box import ROOT
+
+# The real entry point, with a recording in the live machine's place.
+PROGRAM = """
+import os, sys
+import hosttune.machine.live
+from hosttune.__main__ import main
+from hosttune.machine.recorded import RecordedMachine
+from hosttune.machine.recorded.format import load_recording
+from tests.fast.guard import keep_off_the_host
+
+sys.addaudithook(keep_off_the_host)
+hosttune.machine.live.LiveMachine = lambda: RecordedMachine(load_recording(os.environ["RECORDING"]))
+try:
+    main()
+finally:
+    print("click" in sys.modules, end="")
+"""
+
+
+def run(box, *options):
+    variables = {"HOSTTUNE_CONFIG": str(box.config_path), "RECORDING": str(box.path)}
+    program = [sys.executable, "-c", PROGRAM, "apply", *options]
+    environment = os.environ | variables
+    return subprocess.run(program, capture_output=True, text=True, env=environment, cwd=ROOT)
+
+
+@pytest.mark.parametrize(
+    ("prepare", "code", "logged"),
+    [
+        (lambda box: None, 0, "(lane ci, config)"),
+        (lambda box: box.run("revert"), 0, "paused: reverted"),
+        (lambda box: box.edit("400 W", "400"), 2, "hosttune.yaml:15:18"),
+        (lambda box: box.replace(containers=None), 3, "Docker is not running"),
+    ],
+    ids=["changes", "paused", "refused", "incomplete"],
+)
+def test_it_logs_and_exits_alike(box, prepare, code, logged):
+    prepare(box)
+    bare, parsed = run(box), run(box, "--format", "text")
+    assert logged in bare.stderr
+    assert (bare.returncode, bare.stderr) == (parsed.returncode, parsed.stderr)
+    assert bare.returncode == code
+
+
+def test_a_quiet_one_never_imports_click(box):
+    box.apply()
+    quiet = run(box)
+    assert (quiet.returncode, quiet.stderr, quiet.stdout) == (0, "", "False")
