@@ -13,7 +13,7 @@ from hosttune import __version__
 from hosttune.cli.main import COMMANDS
 from hosttune.reconcile.unit_files import UNITS, render_unit
 from tests.fast.box import PEAK, ROOT, Box, cli
-from tests.fast.conftest import ReachedLiveHost
+from tests.fast.guard import ReachedLiveHost
 
 FORMATS = Path(__file__).parent / "formats"
 
