@@ -7,7 +7,7 @@ from hosttune.config.load import validation_mark
 from hosttune.controls.containers import ContainerPins
 from hosttune.errors import Exit, Incomplete, Level, Refused
 from hosttune.layout.resolve import LANE_KINDS
-from hosttune.ledger import ALL_KINDS, Drift, Key, LaneSummary, Stamp
+from hosttune.ledger import ALL_KINDS, Drift, Key, LaneSummary, Ledger, Stamp
 from hosttune.machine.ports import Machine
 from hosttune.reconcile import fights, guards
 from hosttune.reconcile.metrics import publish
@@ -62,9 +62,8 @@ class Pass:
             survey = Survey(self.machine, self.ledger, request, self.pauses)
             survey.observe(skipped)
         except Refused:
-            if not request.adjust:
-                self.ledger.passes[request.runner] = Stamp(self.report.time, int(Exit.REFUSED))
-                self._publish()
+            if not request.adjust and self.ledger.header.metrics:
+                self._publish_refusal()
             raise
         self.report.kinds = survey.kinds
         self.report.failures += survey.failures
@@ -193,10 +192,16 @@ class Pass:
         if request.container_ids is None or any(
             ln.change.cause == DRIFT for ln in self.report.lines
         ):
-            self._publish()
+            self._publish(ledger)
 
-    def _publish(self) -> None:
+    def _publish_refusal(self) -> None:
+        store = Store(self.machine)  # without what the survey had noted so far
+        store.ledger.passes[self.request.runner] = Stamp(self.report.time, int(Exit.REFUSED))
+        store.save()  # or the other runner's next pass would publish the old outcome
+        self._publish(store.ledger)
+
+    def _publish(self, ledger: Ledger) -> None:
         try:
-            publish(self.machine, self.ledger, self.pauses)
+            publish(self.machine, ledger, self.pauses)
         except Incomplete as error:
             self.report.failures.append(Remark(STATE, str(error)))

@@ -2,6 +2,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from hosttune.reconcile.metrics import METRICS_PATH
 from tests.fast.box import ROOT
+from tests.fast.running_daemon import RunningDaemon
 
 
 def figures(box):
@@ -40,6 +41,20 @@ def test_metrics_follow_passes_drift_pauses_and_refusals(box):
 
     manual = (ROOT / "docs/metrics.md").read_text()
     assert all(f"`{name}`" in manual for name, *_ in later)
+
+
+def test_the_daemon_does_not_hide_the_timers_refusal(box):
+    box.edit("version: 1", "version: 1\nmetrics: true")
+    box.apply()
+    box.edit("400 W", "400")
+    settings = box.settings()
+    box.apply(code=2)
+    RunningDaemon(box, box.machine()).stop()
+    for _ in range(2):
+        seen = figures(box)
+        assert [seen["hosttune_last_pass_exit_code", r] for r in ("apply", "daemon")] == [2, 2]
+        box.apply(code=2)
+    assert box.settings() == settings
 
 
 def test_the_file_goes_when_metrics_are_switched_off(box):
