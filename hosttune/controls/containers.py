@@ -1,7 +1,7 @@
 """Container pins."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from typing import TypeVar
 
@@ -156,12 +156,31 @@ class ContainerPins(Control):
         now, names = self.context.now, {container.name for container in self.listed}
         here = self.seen.keys() | self.unreadable.keys()
         gone = {key: e.gone_since or now for key, e in self.owned.items() if key.target not in here}
+        for key in self._under_another_engine(gone):
+            del gone[key]
+            if key.setting == CPUS and not self.has_rules:
+                message = (
+                    f"container {key.target} still runs, but not under this engine, so it stays "
+                    "pinned; run this again with DOCKER_HOST set to its engine's socket"
+                )
+                plan.failures.append(Remark(CONTAINERS, message))
         for rank, key in enumerate(sorted(gone, key=gone.__getitem__, reverse=True)):
             has_expired = now - gone[key] > EXPIRY_SECONDS or rank >= MOST_GONE
             if has_expired or not self.has_rules or key.target in names:
                 plan.forget.add(key)
             else:
                 plan.keep[key] = self.owned[key]._replace(gone_since=gone[key])
+
+    def _under_another_engine(self, keys: Iterable[Key]) -> list[Key]:
+        ids = {container.id for container in self.listed}
+        return [
+            key
+            for key in keys
+            if (entry := self.owned[key]).identity not in ids
+            and entry.cgroup
+            and not entry.gone_since
+            and cgroups.populated(self.machine.files, entry.cgroup)
+        ]
 
     def write(self, changes: Sequence[Change]) -> Errors:
         by_container: dict[str, list[Change]] = {}

@@ -104,6 +104,41 @@ def test_an_engine_on_another_host_is_not_contacted(box, monkeypatch):
         engine.Engine(machine.files, machine.units).list()
 
 
+@pytest.mark.parametrize(
+    "text",
+    ["DOCKER_HOST={}", '# DOCKER_HOST=a\nDOCKER_HOST=b\r\n DOCKER_HOST = "{}" \r\nOTHER=c\n'],
+)
+def test_a_typed_command_reaches_the_engine_of_the_units(box, server, monkeypatch, text):
+    def names():
+        machine = box.machine()
+        return [container.name for container in engine.Engine(machine.files, machine.units).list()]
+
+    server.add("job")
+    box.put({"/etc/default/hosttune": text.format("tcp://engine.invalid")})
+    assert names() == ["job"]
+    monkeypatch.delenv("DOCKER_HOST")
+    box.put({"/etc/default/hosttune": text.format(server.host)})
+    assert names() == ["job"]
+
+
+def test_a_container_of_another_engine_is_not_taken_for_gone(box, server):
+    def through_the_other_engine(config_path):
+        machine = box.machine()
+        recorded = machine.containers
+        machine.containers = engine.Engine(machine.files, machine.units)
+        machine.containers.by_id = recorded.by_id
+        return apply(machine, Request(config_path), lambda *_: None).errors
+
+    box.config("lanes: {ci: {cores: 4-15, containers: [forgejo-runner]}}")
+    box.apply()
+    assert through_the_other_engine(str(box.config_path)) == []
+    (error,) = through_the_other_engine(None)
+    assert "forgejo-runner still runs, but not under this engine" in error
+    assert box.runs_on("forgejo-runner") == CI
+    box.run("revert")
+    assert box.runs_on("forgejo-runner") == "0-31"
+
+
 @pytest.fixture
 def running(box, machine, monkeypatch):
     monkeypatch.setattr(daemon, "RECONNECT_SECONDS", (0.01, 3600))

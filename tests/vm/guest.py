@@ -64,7 +64,7 @@ if any "${{unit_files[@]}}" "${{settings[@]}}" $cgroups/hosttune* \
 fi
 system_settings=($control/@(system|user).slice.d)
 leftovers=("${{unit_files[@]}}" "${{settings[@]}}" "${{system_settings[@]}}"
-  /{{etc,run,var/lib}}/@(hosttune) /dev/@(labgpu))
+  /{{etc,etc/default,run,var/lib}}/@(hosttune) /dev/@(labgpu))
 if any "${{leftovers[@]}}"; then
   rm -rf "${{leftovers[@]}}"
 fi

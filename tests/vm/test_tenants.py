@@ -115,5 +115,8 @@ def test_podman_through_its_docker_socket(guest):
     assert run("apply") == ""
     kept = "podman inspect --format '{{.HostConfig.RestartPolicy.Name}} {{.HostConfig.Memory}}' job"
     assert guest.sh(kept).stdout.split() == ["unless-stopped", str(64 << 20)]
-    run("revert")
+    assert "job still runs, but not under this engine" in guest.hosttune("revert", code=3).stderr
+    assert kernel_cpus() == "2-7"
+    guest.write("/etc/default/hosttune", f"DOCKER_HOST={host}\n")
+    guest.hosttune("revert")
     assert kernel_cpus() == ALL_CPUS

@@ -7,12 +7,11 @@ from typing import NamedTuple
 from hosttune.advice.doctor.exam import Exam
 from hosttune.advice.doctor.findings import Answers, Finding, Skipped, listed, sudo, systemctl
 from hosttune.advice.doctor.schedule import own_command
-from hosttune.config import DEFAULT_CONFIG
+from hosttune.config import CONFIG_VARIABLE, DEFAULT_CONFIG
 from hosttune.errors import Refused
 from hosttune.machine import unit_sources
+from hosttune.machine.environment import ENVIRONMENT_FILE, variable_in
 from hosttune.reconcile.unit_files import PACKAGED_PROGRAM, SERVICE, UNITS, render_unit
-
-ENVIRONMENT_FILE = "/etc/default/hosttune"
 
 # Nobody edits it, so it needs a reload only while systemd says that of every unit.
 _UNTOUCHED_UNIT = "basic.target"
@@ -69,9 +68,7 @@ def _what_they_run(exam: Exam, installed: Installed, install: str) -> Answers:
         yield Finding(program, saw, why, fix, install, reloads=True)
     used = installed.config_path
     if used == DEFAULT_CONFIG:  # the units then pass no -c
-        for variable in unit_sources.parse("", exam.host.read(ENVIRONMENT_FILE) or ""):
-            if variable.key == "HOSTTUNE_CONFIG":
-                used = variable.value.strip("\"'") or DEFAULT_CONFIG
+        used = variable_in(exam.host.read(ENVIRONMENT_FILE), CONFIG_VARIABLE) or used
     if exam.host.resolve(used) != exam.host.resolve(exam.config_path):
         yield Finding(
             used,

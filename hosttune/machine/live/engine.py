@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from hosttune.cpuset import CpuSet
 from hosttune.errors import Incomplete
+from hosttune.machine.environment import ENVIRONMENT_FILE, variable_in
 from hosttune.machine.ports import CPUS, NO_ANSWER, Container, Files, Units, read_text
 
 if TYPE_CHECKING:
@@ -23,7 +24,12 @@ class Engine:
     def __init__(self, files: Files, units: Units) -> None:
         self.files = files
         self.units = units
-        self.host = os.environ.get("DOCKER_HOST") or f"unix://{_DOCKER_SOCKETS[0]}"
+        # A typed `revert` must reach the engine whose containers the units pinned.
+        self.host = (
+            os.environ.get("DOCKER_HOST")
+            or variable_in(files.read(ENVIRONMENT_FILE), "DOCKER_HOST")
+            or f"unix://{_DOCKER_SOCKETS[0]}"
+        )
         self.socket = os.path.normpath("/" + self.host.removeprefix("unix://").lstrip("/"))
         is_podman = "podman" in os.path.realpath(self.socket)
         self.name = "Podman" if is_podman else "Docker"
@@ -87,7 +93,7 @@ class Engine:
             what = f"DOCKER_HOST is {self.host}, but pins are read from this host's kernel"
             raise Incomplete(what, "unset it, or name a unix:// socket")
         if not os.path.exists(self.socket):
-            fix = "start it, or set DOCKER_HOST to its socket"
+            fix = f"start it, or set DOCKER_HOST to its socket in {ENVIRONMENT_FILE}"
             raise Incomplete(f"{self.name} is not running: {self.socket} does not exist", fix)
         if self.socket in _DOCKER_SOCKETS and self.name == "Docker" and self.units.available:
             # Connecting while systemd holds the socket would start Docker.
