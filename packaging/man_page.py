@@ -46,7 +46,7 @@ TABLES = {
     },
     "ENVIRONMENT": {
         "HOSTTUNE_CONFIG": "The config, unless -c names one.",
-        "DOCKER_HOST": "The unix:// socket of Docker or Podman.",
+        "DOCKER_HOST": "The unix:// socket of Docker or Podman. Unset, it is that of the units.",
         "NO_COLOR": "Turns colour off.",
     },
     "FILES": {
@@ -69,18 +69,24 @@ def page() -> Iterator[str]:
     top = click.Context(cli, info_name="hosttune", **cli.context_settings)
     yield from table(options(top))
     yield ".SH COMMANDS"
-    for name in cli.list_commands(top):
-        command = cli.get_command(top, name)
-        assert command, name
-        context = click.Context(command, top, name)
-        yield f".SS {escaped(' '.join([name, *command.collect_usage_pieces(context)]))}"
-        yield paragraphs(inspect.cleandoc(command.help or ""))
-        yield from table(row for row in options(context) if "--help" not in row[0])
+    yield from commands(cli, top)
     yield from config_keys()
     for title, rows in TABLES.items():
         yield f".SH {title}"
         yield from table(rows.items())
     yield from (".SH SEE ALSO", r"\fBcpuset\fR(7), \fBsystemd.resource\-control\fR(5)")
+
+
+def commands(group: click.Group, parent: click.Context, *words: str) -> Iterator[str]:
+    for name in group.list_commands(parent):
+        command = group.get_command(parent, name)
+        assert command, name
+        context = click.Context(command, parent, name)
+        yield f".SS {escaped(' '.join([*words, name, *command.collect_usage_pieces(context)]))}"
+        yield paragraphs(inspect.cleandoc(command.help or ""))
+        yield from table(row for row in options(context) if "--help" not in row[0])
+        if isinstance(command, click.Group):
+            yield from commands(command, context, *words, name)
 
 
 def options(context: click.Context) -> Rows:

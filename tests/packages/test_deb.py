@@ -73,7 +73,12 @@ def test_the_man_page_is_clean_and_covers_every_command(unpacked):
     shown = run("man", "--warnings", "--local-file", page, env={**os.environ, "MANWIDTH": "200"})
     assert shown.stderr == ""
     assert re.findall(r"^   (\w+) \[OPTIONS\]", shown.stdout, re.MULTILINE) == [*COMMANDS]
-    for word in ("--dry-run", "--release KINDS", "max_frequency", "power_limit", *UNITS):
+    assert re.findall(r"^   sweep (\w+) \[", shown.stdout, re.MULTILINE) == [
+        "compare",
+        "cpu",
+        "gpu",
+    ]
+    for word in ("--plot", "--dry-run", "--release KINDS", "max_frequency", "power_limit", *UNITS):
         assert word in shown.stdout
 
 
