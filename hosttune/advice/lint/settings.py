@@ -24,7 +24,9 @@ CONTAINERS = "name the container under the lane's `containers` in the config"
 CGROUP_PARENT = "set `cgroup_parent` to {slice}"
 
 CPUSET_OPTION = Setting(
-    "--cpuset-cpus", LIST, f"use --cgroup-parent={{slice}} or {GET[4:]}, or {CONTAINERS}"
+    "--cpuset-cpus",
+    LIST,
+    f"use --cgroup-parent={{slice}} or {GET[4:]} (check first that it succeeds), or {CONTAINERS}",
 )
 # buildx ignores cgroup-parent under the systemd cgroup driver.
 BUILDX = Setting(

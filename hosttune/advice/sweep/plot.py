@@ -16,7 +16,11 @@ def require_plottable(path: str) -> None:
     if _format(path) not in FORMATS:
         raise Refused(f"{path} names no picture format", "end it in .png, .svg or .pdf")
     if not find_spec("matplotlib"):
-        fix = "install hosttune[plot]; or save with -o, and use `sweep compare --plot` elsewhere"
+        fix = (
+            "install it for hosttune's Python (the extra hosttune[plot] of a checkout, or "
+            "python3-matplotlib beside the Debian package); or save with -o, and use "
+            "`sweep compare --plot` elsewhere"
+        )
         raise Refused("--plot needs matplotlib", fix)
     saved.require_writable(path)
 
