@@ -24,7 +24,8 @@ class Daemon:
         return news
 
     def heals(self, timeout=60):
-        self.guest.sh("docker update --cpuset-cpus 0-1 job")
+        # Docker stores a pin before it enforces it, and a pass in between would log that half.
+        self.guest.sh("flock /run/hosttune/lock docker update --cpuset-cpus 0-1 job")
         self.guest.until(lambda: self.guest.container_cpus("job") == "2-7", timeout)
 
     def settle(self):

@@ -77,7 +77,7 @@ def test_the_timer_heals_with_one_line_and_goes_on_in_silence(guest):
     guest.sh(f"systemctl stop {DAEMON}")
     before = guest.journal(SERVICE)
 
-    guest.sh("docker update --cpuset-cpus 0-1 job")
+    guest.sh("flock /run/hosttune/lock docker update --cpuset-cpus 0-1 job")
     guest.until(lambda: guest.journal(SERVICE) != before, timeout=180)
     assert guest.container_cpus("job") == "2-7"
     guest.until(lambda: unit_property(guest, TIMER, "NextElapseUSecRealtime"))
