@@ -213,6 +213,8 @@ def judge(files: Files, change: Change, tenant: Seen, error: str, manager: str) 
     else:
         found = f"the kernel runs it on {pin.effective}" if tenant.running else "it was not stored"
         detail = f"{manager} accepted the pin but does not enforce it: {found}"
+        if pin.stored not in (wanted, EMPTY) and not tenant.direct:
+            detail += f"; it stores {pin.stored}, so a rival may have undone the pin at once"
     return Outcome(change, Result.FAILED, str(pin.effective or pin.stored), detail)
 
 

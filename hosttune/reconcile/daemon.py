@@ -4,10 +4,12 @@ import os
 import queue
 import threading
 import time
+from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
 from enum import Enum
 
+from hosttune.change import Result
 from hosttune.config.load import digest_of, read_config
 from hosttune.errors import HosttuneError, Incomplete, Level, Refused
 from hosttune.ledger import ALL_KINDS, CONTAINERS, GPUS
@@ -20,6 +22,7 @@ PERIOD_SECONDS = 30
 GPU_PERIOD_SECONDS = 120
 RECONNECT_SECONDS = (1, 2, 3, 5, 5, 10, 10, 15)
 MOST_IDS = 100  # between two periodic passes, which alone notice the containers that are gone
+MOST_FAILURES = 3  # for one container, likewise: a pin that does not hold still sends an event
 
 WHOLE_PASS = "pass"  # the kind of a failure that stopped a pass before it began
 
@@ -43,6 +46,7 @@ class Daemon:
         self.refused: str | None = None  # the digest of the file, while it is refused
         self.next_pass = self.next_gpus = 0.0
         self.id_count = 0
+        self.failed: Counter[str] = Counter()  # by container id
         self.engine_enforces = False
         watchdog = int(os.environ.get("WATCHDOG_USEC") or 0) / 1e6
         self.feed_seconds = watchdog / 3 if watchdog else PERIOD_SECONDS
@@ -53,7 +57,11 @@ class Daemon:
         while True:
             self.notify("WATCHDOG=1")
             messages = self._wait(min(self.feed_seconds, self.next_pass - time.monotonic()))
-            ids = frozenset(message for message in messages if isinstance(message, str))
+            ids = frozenset(
+                message
+                for message in messages
+                if isinstance(message, str) and self.failed[message] < MOST_FAILURES
+            )
             self.id_count += len(ids)
             if Signal.STOP in messages:
                 self.notify("STOPPING=1")
@@ -84,6 +92,7 @@ class Daemon:
 
     def _periodic_pass(self) -> None:
         started, self.id_count = time.monotonic(), 0
+        self.failed.clear()
         self._pass(ALL_KINDS if started >= self.next_gpus else ALL_KINDS - {GPUS}, None)
         self.next_pass = max(started + PERIOD_SECONDS, time.monotonic() + 1)
 
@@ -107,6 +116,9 @@ class Daemon:
             self.log(Level.NOTICE, "the config is valid now")
             self.refused = None
         self.engine_enforces |= report.saw_engine_enforce
+        self.failed.update(
+            {line.change.entry.identity for line in report.lines if line.result is Result.FAILED}
+        )
         if GPUS in report.kinds:
             self.next_gpus = started + GPU_PERIOD_SECONDS - 1
         self._tell(report, is_whole=ids is None)

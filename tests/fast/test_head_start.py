@@ -2,6 +2,7 @@
 
 import pytest
 
+from hosttune.cpuset import CpuSet
 from hosttune.data.workstation import container
 from hosttune.errors import Incomplete
 from hosttune.machine import cgroups
@@ -24,6 +25,9 @@ class Host:
     def _pin(self, container_id, *arguments):
         self.found_by_engine.append(self.runs_on(container_id))
         self.update(container_id, *arguments)
+
+    def store(self, container_id, _, cpus):
+        self.engine.by_id[container_id] = self.engine.by_id[container_id]._replace(cpus=cpus)
 
     def runs_on(self, container_id):
         cgroup = self.engine.inspect(container_id).cgroup
@@ -62,12 +66,35 @@ def test_the_engine_proves_itself_once_for_each_connection(host):
 
 
 def test_an_engine_that_only_stores_pins_is_not_covered_for(host):
-    def store(container_id, _, cpus):
-        host.engine.by_id[container_id] = host.engine.by_id[container_id]._replace(cpus=cpus)
-
-    host.update = store
+    host.update = host.store
     assert [host.runs_on(host.start()) for _ in range(3)] == [EVERY] * 3
     assert host.logged("accepted the pin but does not enforce it") == 3
+
+
+def test_the_events_of_a_pin_that_fails_do_not_spin_the_daemon(host):
+    host.update = host.store
+    job = host.start()
+    host.running.expect("WATCHDOG=1")
+    for _ in range(10):
+        host.running.daemon.inbox.put(job)
+        host.running.expect("WATCHDOG=1")
+    assert len(host.found_by_engine) == 3
+
+    host.update = host.real_pin
+    assert host.runs_on(host.start()) == CI
+    assert host.runs_on(job) == EVERY
+    host.running.reload()
+    assert host.runs_on(job) == CI
+
+    host.store(job, "cpus", CpuSet.parse("0-1"))
+    host.send(job)
+    assert str(host.engine.inspect(job).cpus) == CI
+
+
+def test_a_pin_that_is_undone_before_it_is_read_back_is_not_blamed_on_the_engine_alone(host):
+    host.update = lambda job, setting, _: host.real_pin(job, setting, CpuSet.parse("0-1"))
+    host.start()
+    assert host.logged("runs it on 0-1; it stores 0-1, so a rival may have undone the pin") == 1
 
 
 def test_an_update_that_fails_after_the_head_start_is_reported_and_tried_again(host):
