@@ -78,7 +78,7 @@ def beside_tuned(figures, guest):
         tuned = resident(guest, "tuned.service")
         guest.container("job")
         guest.hosttune("install")
-        guest.sh("systemctl stop hosttune.timer")
+        guest.sh("systemctl stop hosttune.timer hosttune.service")
         for name, extras, target in (("caps only", False, 1), ("Docker and GPUs", True, 1.5)):
             guest.config(config("[0]", containers=extras, gpus=extras, more="# edited\n"))
             guest.sh(f"systemctl restart {DAEMON}; sleep 10")
@@ -94,7 +94,7 @@ def start_to_pin(figures, guest):
     guest.config(config("[0]"))
     guest.container("bystander")
     guest.hosttune("install")
-    guest.sh("systemctl stop hosttune.timer")
+    guest.sh("systemctl stop hosttune.timer hosttune.service")
     lines = [line.split() for line in guest.sh(START_TO_PIN, timeout=1800).stdout.splitlines()]
     at = {(action, name): int(nanoseconds) / 1e9 for action, name, nanoseconds in lines}
     jobs = [f"job-{number}" for number in range(1, STARTS + 1)]

@@ -15,7 +15,7 @@ class Daemon:
         guest.container("job", "--restart=always")
         guest.config(text)
         guest.hosttune("install")
-        guest.sh("systemctl stop hosttune.timer")
+        guest.sh("systemctl stop hosttune.timer hosttune.service")
         self.seen = len(guest.journal(DAEMON))
 
     def news(self):
