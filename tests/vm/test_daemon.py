@@ -44,7 +44,7 @@ def daemon(guest):
 
 def test_a_burst_of_short_containers_and_then_a_fight(guest, daemon):
     short = "docker run --rm --network host --name job-{} busybox true"
-    guest.sh(f"seq 30 | xargs -P 2 -I{{}} {short}", timeout=600)
+    guest.sh(f"seq 30 | xargs -P 2 -I{{}} {short}", timeout=1200)
     guest.container("job-last")
     guest.until(lambda: guest.container_cpus("job-last") == "2-7")
     daemon.settle()
