@@ -20,6 +20,7 @@ class EngineServer(socketserver.ThreadingUnixStreamServer):
         self.requests = []
         self.warnings = None
         self.stalled = set()  # ids whose calls get no answer
+        self.dies = None  # called in the place of an update, which then gets no answer
         self.events = queue.Queue()  # None ends the stream
         self.updated = threading.Semaphore(0)
         self.closing = threading.Event()
@@ -74,6 +75,9 @@ class Handler(BaseHTTPRequestHandler):
             return self.reply(404, {"message": "No such container"})
         if verb == "json":
             return self.reply(200, container)
+        if server.dies:
+            self.close_connection = True
+            return server.dies()
         container["HostConfig"] |= {} if server.warnings else json.loads(body)
         server.updated.release()
         return self.reply(200, {"Warnings": server.warnings})

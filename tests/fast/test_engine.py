@@ -6,6 +6,7 @@ import pytest
 
 from hosttune.errors import Incomplete, Level
 from hosttune.machine.live import engine
+from hosttune.machine.ports import Unit
 from hosttune.reconcile import daemon
 from hosttune.reconcile.apply import apply
 from hosttune.reconcile.survey import Request
@@ -95,6 +96,22 @@ def test_a_container_that_never_answers_costs_only_itself(box, machine, server, 
     (error,) = run(box, machine)
     assert "buildx_buildkit_stuck cannot be read: Docker did not answer" in error
     assert pin_of(server, runner) == CI
+
+
+def test_an_engine_that_stops_during_an_update_is_not_woken_for_the_read_back(
+    box, machine, server, monkeypatch
+):
+    def stop():
+        machine.units.by_name["docker.service"] = Unit(active_state="inactive")
+        server.requests.clear()
+
+    monkeypatch.setattr(engine, "_DOCKER_SOCKETS", (machine.containers.socket,))
+    machine.units.by_name |= {"docker.service": Unit(), "docker.socket": Unit()}
+    server.add("forgejo-runner")
+    server.dies = stop
+    (error,) = run(box, machine)
+    assert server.requests == []
+    assert "(lane ci, config) failed: Docker is not running" in error
 
 
 def test_an_engine_on_another_host_is_not_contacted(box, monkeypatch):

@@ -38,9 +38,8 @@ class Engine:
         self._streaming = False
 
     def list(self, ids: Collection[str] | None = None) -> Sequence[Container]:
-        if ids is None or not self._streaming:  # an event has just shown that it is up
-            self._require_running()
-        with self._calling() as client:
+        # An event has just shown that it is up.
+        with self._calling(look_first=ids is None or not self._streaming) as client:
             found = client.containers(all=True, filters={"id": [*ids]} if ids else None)
         # One that is being created can be listed before it has a name.
         return [_listed(item) for item in found if item.get("Names")]
@@ -70,13 +69,11 @@ class Engine:
                 raise Incomplete(f"{self.name} discarded the pin: {warning}")
 
     def cgroup_driver(self) -> str:
-        self._require_running()
-        with self._calling() as client:
+        with self._calling(look_first=True) as client:
             return str(client.info().get("CgroupDriver") or "")
 
     def events(self) -> Iterator[str]:
-        self._require_running()
-        with self._calling() as client:
+        with self._calling(look_first=True) as client:
             filters = {"type": ["container"], "event": _EVENTS}
             stream = client.events(decode=True, filters=filters)
             self._streaming = True
@@ -105,7 +102,9 @@ class Engine:
                 raise Incomplete("Docker is not running", "`systemctl start docker` starts it")
 
     @contextmanager
-    def _calling(self) -> Iterator["APIClient"]:
+    def _calling(self, look_first: bool = False) -> Iterator["APIClient"]:
+        if look_first or not self._client:  # a lost connection may mean that it was stopped
+            self._require_running()
         from docker.errors import APIError, DockerException
         from requests import Timeout
         from urllib3.exceptions import HTTPError
