@@ -1,12 +1,26 @@
-"""The daemon under its own unit, with the timer stopped unless a test says otherwise."""
+"""The daemon under its own unit, with no timer beside it."""
 
 import pytest
 
+from hosttune.reconcile.unit_files import DAEMON, SERVICE, render_unit
 from tests.vm.guest import ALL_CPUS, CONFIG, PODMAN_HOST
 from tests.vm.hosts import apply, capped, config, set_gpu, stored, unit_property
 
-DAEMON = "hosttune-daemon.service"
 HEALED = "container job: cpus 0-1 -> 2-7 (lane ci, drift)"
+BETWEEN_PASSES = "flock /run/hosttune/lock"
+# Docker stores a pin before it enforces it, and a pass in between would log that half.
+RIVAL = "docker update --cpuset-cpus 0-1 job"
+
+# With containerd frozen, the daemon's update stays open after Docker has stored it.
+KILL_DOCKER_DURING_A_HEAL = f"""
+signal='systemctl kill --kill-whom=main --signal'
+trap '$signal CONT containerd.service' EXIT
+{BETWEEN_PASSES} sh -c "{RIVAL} && $signal STOP containerd.service"
+timeout 120 sh -c 'until grep -q \\"2-7\\" /var/lib/docker/containers/*/hostconfig.json; do
+  sleep 0.2
+done'
+$signal KILL docker.service
+"""
 
 
 class Daemon:
@@ -14,8 +28,10 @@ class Daemon:
         self.guest = guest
         guest.container("job", "--restart=always")
         guest.config(text)
-        guest.hosttune("install")
-        guest.sh("systemctl stop hosttune.timer hosttune.service")
+        for name in (SERVICE, DAEMON):
+            unit = render_unit(name, ["/opt/hosttune/bin/hosttune"], CONFIG)
+            guest.write(f"/etc/systemd/system/{name}", unit)
+        guest.sh(f"systemctl start {DAEMON}")
         self.seen = len(guest.journal(DAEMON))
 
     def news(self):
@@ -24,14 +40,22 @@ class Daemon:
         return news
 
     def heals(self, timeout=60):
-        # Docker stores a pin before it enforces it, and a pass in between would log that half.
-        self.guest.sh("flock /run/hosttune/lock docker update --cpuset-cpus 0-1 job")
+        """The kernel has the pin before the pass has logged it, so this waits for both."""
+        self.guest.sh(f"{BETWEEN_PASSES} {RIVAL}")
         self.guest.until(lambda: self.guest.container_cpus("job") == "2-7", timeout)
+        self.guest.sh(f"{BETWEEN_PASSES} true")
 
     def settle(self):
-        """Returns once a whole pass has run."""
-        self.guest.sh(f"systemctl reload {DAEMON}; sleep 1; flock /run/hosttune/lock true")
-        self.guest.until(lambda: self.show("ActiveState") == "active")
+        """Returns once a whole pass has run: the unit is `reloading` for as long as that takes."""
+
+        def ready_since():
+            show = f"systemctl show -p ActiveState,StateChangeTimestampMonotonic {DAEMON}"
+            state = dict(line.split("=") for line in self.guest.sh(show).stdout.split())
+            return (state["ActiveState"] == "active") * int(state["StateChangeTimestampMonotonic"])
+
+        before = self.guest.until(ready_since, timeout=120)
+        self.guest.sh(f"systemctl kill --kill-whom=main --signal=HUP {DAEMON}")
+        self.guest.until(lambda: ready_since() > before, timeout=120)
 
     def show(self, name):
         return unit_property(self.guest, DAEMON, name)
@@ -64,7 +88,7 @@ def test_a_burst_of_short_containers_and_then_a_fight(guest, daemon):
 
 def test_docker_stopped_restarted_and_killed_and_a_read_only_ledger(guest, daemon):
     pid = daemon.show("MainPID")
-    guest.sh("systemctl stop docker.service")
+    guest.sh(f"{BETWEEN_PASSES} systemctl stop docker.service")
     daemon.settle()
     daemon.settle()
     assert unit_property(guest, "docker.service", "ActiveState") == "inactive"
@@ -72,12 +96,16 @@ def test_docker_stopped_restarted_and_killed_and_a_read_only_ledger(guest, daemo
 
     guest.sh("systemctl start docker.service")
     daemon.heals()
-    guest.sh("systemctl kill --kill-whom=main --signal=KILL docker.service; sleep 3")
+    killed = unit_property(guest, "docker.service", "MainPID")
+    guest.sh(KILL_DOCKER_DURING_A_HEAL)
+    guest.until(lambda: unit_property(guest, "docker.service", "MainPID") != killed)
     guest.until(lambda: unit_property(guest, "docker.service", "ActiveState") == "active", 120)
     guest.until(lambda: guest.sh("docker ps --quiet").stdout)
     daemon.heals()
     assert daemon.show("MainPID") == pid
-    assert all(line == HEALED or line.startswith("containers: Docker") for line in daemon.news())
+    about_job = [line for line in daemon.news() if not line.startswith("containers: Docker")]
+    cut_off = f"{HEALED} failed"
+    assert [line.partition(": Docker ")[0] for line in about_job] == [HEALED, cut_off, HEALED]
 
     guest.sh(f"mount --bind -o ro /var/lib/hosttune /var/lib/hosttune; systemctl restart {DAEMON}")
     daemon.heals()
@@ -90,8 +118,8 @@ def test_docker_stopped_restarted_and_killed_and_a_read_only_ledger(guest, daemo
 def test_bad_configs_a_kill_and_a_pause(guest, daemon):
     guest.sh(f"rm {CONFIG}")
     daemon.settle()
-    guest.write(CONFIG, config("0-1")[: config("0-1").index("GHz")])
-    guest.sh("docker update --cpuset-cpus 0-1 job")
+    guest.config(config("0-1")[: config("0-1").index("GHz")])
+    guest.sh(RIVAL)
     daemon.settle()
     missing, halved = daemon.news()
     assert "does not exist" in missing
@@ -102,12 +130,10 @@ def test_bad_configs_a_kill_and_a_pause(guest, daemon):
 
     # An event alone is enough for the whole edit, and the timer's pass may run beside it.
     guest.write("/etc/hosttune/next.yaml", config("0-1"))
-    guest.sh(
-        f"ln -sf next.yaml {CONFIG}; docker restart job & systemctl start hosttune.service; wait"
-    )
+    guest.sh(f"ln -sf next.yaml {CONFIG}; docker restart job & systemctl start {SERVICE}; wait")
     daemon.settle()
     assert (guest.container_cpus("job"), guest.caps()) == ("4-7", capped(*range(4, 8)))
-    lifts = [line for line in guest.journal(DAEMON, "hosttune.service") if "-> uncapped" in line]
+    lifts = [line for line in guest.journal(DAEMON, SERVICE) if "-> uncapped" in line]
     assert len(lifts) == 1
 
     # Killed once its pass has tightened the caps, and before it has lifted any.
@@ -126,10 +152,11 @@ def test_bad_configs_a_kill_and_a_pause(guest, daemon):
     daemon.settle()
     assert guest.container_cpus("job") == guest.container_cpus("job-2") == ALL_CPUS
     assert guest.caps() == capped(*range(6))
-    guest.hosttune("pause", "20s")
+    guest.hosttune("pause", "1h")
     guest.sh("echo 1000000 >/sys/devices/system/cpu/cpufreq/policy0/scaling_max_freq")
     assert apply(guest)[0].startswith("paused until")
     assert guest.caps()[0] == 1_000_000
+    guest.hosttune("pause", "5s")  # in the place of the hour, and nobody resumes
     guest.until(lambda: guest.caps() == capped(*range(6)), timeout=90)
     guest.until(lambda: guest.container_cpus("job-2") == "0-5")
 
