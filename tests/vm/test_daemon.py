@@ -7,8 +7,9 @@ from tests.vm.guest import ALL_CPUS, CONFIG, PODMAN_HOST
 from tests.vm.hosts import apply, capped, config, set_gpu, stored, unit_property
 
 HEALED = "container job: cpus 0-1 -> 2-7 (lane ci, drift)"
-BETWEEN_PASSES = "flock /run/hosttune/lock"
 # Docker stores a pin before it enforces it, and a pass in between would log that half.
+# A pass in the middle of a stop could start Docker again.
+BETWEEN_PASSES = "flock /run/hosttune/lock"
 RIVAL = "docker update --cpuset-cpus 0-1 job"
 
 # With containerd frozen, the daemon's update stays open after Docker has stored it.

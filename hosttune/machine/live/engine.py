@@ -38,7 +38,7 @@ class Engine:
         self._streaming = False
 
     def list(self, ids: Collection[str] | None = None) -> Sequence[Container]:
-        # An event has just shown that it is up.
+        # Ids from an open event stream need no look: they have just shown that it is up.
         with self._calling(look_first=ids is None or not self._streaming) as client:
             found = client.containers(all=True, filters={"id": [*ids]} if ids else None)
         # One that is being created can be listed before it has a name.
