@@ -8,6 +8,8 @@ from hosttune.cpuset import EMPTY, CpuSet
 PERFORMANCE, EFFICIENCY = "performance", "efficiency"
 NOWHERE = -1
 
+INTEL_DRIVERS = ("intel_pstate", "intel_cpufreq")  # one driver, in its active and passive mode
+
 
 class Core(NamedTuple):
     cpus: CpuSet = EMPTY  # with threads that were seen once and are offline now
@@ -27,10 +29,16 @@ class Policy(NamedTuple):
     peak: int
     steps: tuple[int, ...] = ()
     boost: bool | None = None
+    true_peak: bool = True  # False where `peak` is scaled by a ranking, and so is no real clock
+    turbo_limit: int = 0  # where intel_pstate's `no_turbo` holds the policy, if that is set
+
+    @property
+    def ceiling(self) -> int:
+        return min(self.peak, self.turbo_limit or self.peak)
 
     def settles_on(self, request: int) -> int:
         """What `scaling_max_freq` reads after this request, if nothing else holds it lower."""
-        clamped = max(self.floor, min(request, self.peak))
+        clamped = max(self.floor, min(request, self.ceiling))
         if not self.steps:
             return clamped
         return max((step for step in self.steps if step <= clamped), default=min(self.steps))

@@ -16,6 +16,7 @@ from hosttune.ledger import FREQUENCY
 from hosttune.machine.ports import CPUS
 from hosttune.machine.sysfs import UNCAPPED
 from hosttune.quantities import format_duration, format_frequency, format_power
+from hosttune.topology import Policy
 
 GOOD, ODD, BAD, QUIET = "green", "yellow", "red", "dim"
 LABEL_WIDTH = 18
@@ -126,11 +127,19 @@ def _clock_rows(status: Status, lane: Lane) -> Iterator[Row]:
         rounded = f" (the table's step is {format_frequency(max(steps))})" if steps else ""
         yield "cap", GOOD if policies and not others else "", format_frequency(cap) + rounded
     elif policies:
-        yield "cap", "", f"none; peak {format_frequency(round(max(p.peak for p in policies), -4))}"
+        yield "cap", "", f"none; {_peak(policies)}"
     for limit, cpus in others.items():
         now = f"limited to {format_frequency(limit)}" if limit else "uncapped"
         subject = "every core is" if cpus == lane.cpus else f"CPUs {cpus} are"
         yield "differs", ODD if limit else BAD, f"{subject} {now}"
+
+
+def _peak(policies: Sequence[Policy]) -> str:
+    fastest = max(policies, key=lambda policy: policy.ceiling)
+    if not fastest.true_peak:
+        return "peak unknown: the kernel scales it by each core's ranking"
+    why = " while no_turbo is set" if fastest.turbo_limit else ""
+    return f"peak {format_frequency(round(fastest.ceiling, -4))}{why}"
 
 
 def _gpu_row(gpu: Gpu) -> Row:

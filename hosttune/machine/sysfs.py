@@ -5,12 +5,25 @@ from collections.abc import Iterator, Sequence
 
 from hosttune.cpuset import EMPTY, CpuSet
 from hosttune.errors import BadValue, Incomplete
+from hosttune.machine import kinds
 from hosttune.machine.ports import Files, read_number, read_text
-from hosttune.topology import EFFICIENCY, NOWHERE, Core, Modes, Policy, Topology, in_order
+from hosttune.topology import (
+    EFFICIENCY,
+    INTEL_DRIVERS,
+    NOWHERE,
+    Core,
+    Modes,
+    Policy,
+    Topology,
+    in_order,
+)
 
 CPU = "/sys/devices/system/cpu"
 NODE = "/sys/devices/system/node"
 CPUFREQ = f"{CPU}/cpufreq"
+INTEL_PSTATE = f"{CPU}/intel_pstate"
+RELEASE = "/proc/sys/kernel/osrelease"
+CPUINFO = "/proc/cpuinfo"
 EFFICIENCY_CPUS = "/sys/devices/cpu_atom/cpus"
 
 CAP_FILE = "scaling_max_freq"
@@ -23,15 +36,22 @@ def read_topology(files: Files) -> Topology:
     online = read_list(files, f"{CPU}/online")
     if not online:
         raise Incomplete(f"{CPU}/online cannot be read", "hosttune needs Linux, with /sys mounted")
-    policies = tuple(_policies(files, online))
+    policies = _with_turbo_limits(files, _with_own_boost(files, [*_policies(files, online)]))
     nodes = {n: read_list(files, f"{NODE}/node{n}/cpulist") for n in numbered(files, NODE, "node")}
     all_nodes = CpuSet(nodes or [0])
     cores = list(_cores(files, online, nodes or {0: online}))
+    peaks = _full_peaks(files, cores, policies)
+    slow = _slow_cpus(files, cores, policies, peaks)
+    alike = {cpu: peak for cpu, peak in peaks.items() if cpu not in slow}
+    if policies and kinds.are_scaled(alike, policies[0].driver):
+        policies = [policy._replace(true_peak=False) for policy in policies]
     return Topology(
         present=read_list(files, f"{CPU}/present") | online,
         online=online,
-        cores=in_order(_with_kinds(files, cores, policies)),
-        policies=policies,
+        cores=in_order(
+            [c._replace(kind=EFFICIENCY) if c.cpus.lowest in slow else c for c in cores]
+        ),
+        policies=tuple(policies),
         nodes=all_nodes,
         memory_nodes=read_list(files, f"{NODE}/has_memory") or all_nodes,
         isolated=read_list(files, f"{CPU}/isolated"),
@@ -66,6 +86,18 @@ def read_limits(files: Files, policies: Sequence[Policy]) -> dict[str, int]:
     """By policy, each limit that is below what the policy reads when uncapped."""
     readings = ((policy, read_cap(files, policy.name)) for policy in policies)
     return {p.name: khz for p, khz in readings if khz and khz < p.settles_on(UNCAPPED)}
+
+
+def read_release(files: Files) -> tuple[int, int] | None:
+    """The kernel's version, as (6, 12)."""
+    match = re.match(r"([0-9]{1,4})\.([0-9]{1,4})", read_text(files, RELEASE))
+    return (int(match[1]), int(match[2])) if match else None
+
+
+def read_cpuinfo(files: Files, field: str) -> str:
+    """A field of the first CPU, such as `model name` or `flags`."""
+    match = re.search(rf"^{field}[ \t]*:(.*)", read_text(files, CPUINFO), re.MULTILINE)
+    return match[1].strip() if match else ""
 
 
 def read_firmware_limit(files: Files, policy: str) -> int | None:
@@ -130,19 +162,33 @@ def _l3_cpus(files: Files, cpu: int) -> CpuSet:
     return EMPTY
 
 
-def _with_kinds(files: Files, cores: list[Core], policies: Sequence[Policy]) -> list[Core]:
-    firsts = [core.cpus.lowest for core in cores]
-    slow = read_list(files, EFFICIENCY_CPUS)
-    if not slow:
-        speeds = {cpu: read_number(files, f"{CPU}/cpu{cpu}/cpu_capacity") or 0 for cpu in firsts}
-        if len(set(speeds.values())) == 1:
-            speeds = {cpu: policy.peak for policy in policies for cpu in policy.cpus}
-        top = max(speeds.values(), default=0)
-        slow = CpuSet(cpu for cpu, speed in speeds.items() if 0 < speed < 0.9 * top)
-    return [
-        core._replace(kind=EFFICIENCY) if cpu in slow else core
-        for cpu, core in zip(firsts, cores, strict=True)
-    ]
+def _full_peaks(files: Files, cores: Sequence[Core], policies: Sequence[Policy]) -> dict[int, int]:
+    """By each core's lowest CPU, its peak with boost on, so that a boost switch moves no lane."""
+    firsts = {core.cpus.lowest for core in cores}
+    policy_of = {cpu: policy for policy in policies for cpu in policy.cpus if cpu in firsts}
+    boosting = [policy for policy in policies if policy.boost is not False]
+    if len(boosting) == len(policies) and len({policy.peak for policy in policies}) < 2:
+        return {cpu: policy.peak for cpu, policy in policy_of.items()}
+    peaks = {}
+    for cpu, policy in policy_of.items():
+        if full := read_number(files, policy_path(policy.name, "amd_pstate_max_freq")):
+            peaks[cpu] = full
+        elif policy.boost is not False or not boosting or policy.driver == "acpi-cpufreq":
+            peaks[cpu] = policy.peak  # any other is lowered, and cannot be compared with the rest
+    return peaks
+
+
+def _slow_cpus(
+    files: Files, cores: Sequence[Core], policies: Sequence[Policy], peaks: dict[int, int]
+) -> CpuSet:
+    if listed := read_list(files, EFFICIENCY_CPUS):
+        return listed
+    firsts = (core.cpus.lowest for core in cores)
+    capacities = {cpu: read_number(files, f"{CPU}/cpu{cpu}/cpu_capacity") or 0 for cpu in firsts}
+    if len(set(capacities.values())) > 1:
+        top = max(capacities.values())
+        return CpuSet(cpu for cpu, capacity in capacities.items() if 0 < capacity < 0.9 * top)
+    return kinds.slow_by_peak(peaks, policies[0].driver) if policies else EMPTY
 
 
 def _policies(files: Files, online: CpuSet) -> Iterator[Policy]:
@@ -162,7 +208,6 @@ def _policies(files: Files, online: CpuSet) -> Iterator[Policy]:
             steps = read_text(files, policy_path(name, "stats/time_in_state")).split()[::2]
         elif boost:
             steps += read_text(files, policy_path(name, "scaling_boost_frequencies")).split()
-        own_boost = read_number(files, policy_path(name, "boost")) if boost else None
         yield Policy(
             name=name,
             cpus=cpus,
@@ -170,13 +215,49 @@ def _policies(files: Files, online: CpuSet) -> Iterator[Policy]:
             floor=read_number(files, policy_path(name, "cpuinfo_min_freq")) or 0,
             peak=peak,
             steps=tuple(sorted(int(step) for step in steps if step.isdecimal())),
-            # acpi-cpufreq boosts by the global switch even where a policy's file says 0.
-            boost=False if own_boost == 0 and not steps else boost,
+            boost=boost,
         )
 
 
+def _with_own_boost(files: Files, policies: list[Policy]) -> list[Policy]:
+    """Applies each policy's own switch, which counts only while the global one is on."""
+    if not policies or not policies[0].boost:
+        return policies
+    switches = [read_number(files, policy_path(policy.name, "boost")) for policy in policies]
+    # Before 6.12, acpi-cpufreq can start every policy's file at 0, and boost all the same.
+    if policies[0].steps and set(switches) == {0} and (read_release(files) or (0, 0)) < (6, 12):
+        return policies
+    return [
+        policy._replace(boost=False) if switch == 0 else policy
+        for policy, switch in zip(policies, switches, strict=True)
+    ]
+
+
+def _with_turbo_limits(files: Files, policies: list[Policy]) -> list[Policy]:
+    """Before 6.10, `no_turbo` lowers only `scaling_max_freq`, which then looks like a cap."""
+    if not policies or policies[0].boost is not False or policies[0].driver not in INTEL_DRIVERS:
+        return policies
+    release = read_release(files)
+    if release and release >= (6, 10):
+        return [policy._replace(turbo_limit=policy.peak) for policy in policies]
+    bases = [read_number(files, policy_path(policy.name, "base_frequency")) for policy in policies]
+    # Only HWP brings that file. Processors without it carry their base clock in their name.
+    rated = 0 if all(bases) else _rated_clock(files)
+    if release and not rated and not all(bases):
+        rated = max(read_cap(files, policy.name) or 0 for policy in policies)
+    return [
+        policy._replace(turbo_limit=base or rated or policy.peak)
+        for policy, base in zip(policies, bases, strict=True)
+    ]
+
+
+def _rated_clock(files: Files) -> int:
+    match = re.search(r"@ ([0-9])\.([0-9]{2})GHz", read_cpuinfo(files, "model name"))
+    return int(match[1] + match[2]) * 10_000 if match else 0
+
+
 def _boost(files: Files) -> bool | None:
-    if (no_turbo := read_number(files, f"{CPU}/intel_pstate/no_turbo")) is not None:
+    if (no_turbo := read_number(files, f"{INTEL_PSTATE}/no_turbo")) is not None:
         return not no_turbo
     boost = read_number(files, f"{CPUFREQ}/boost")
     return None if boost is None else bool(boost)
