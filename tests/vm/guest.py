@@ -36,6 +36,7 @@ fi
 # While logind listens, systemd sends it every change to every unit.
 [[ ! -d $cgroups/system.slice/systemd-logind.service ]] || systemctl stop systemd-logind
 
+! is $cpu/smt/control off || echo on >$cpu/smt/control
 for online in $cpu/cpu*/online; do
   is "$online" 1 || echo 1 >"$online"
 done
@@ -80,16 +81,14 @@ done
 
 untouched() {{
   [[ -d /sys/module/labfreq ]] && is /sys/module/labfreq/parameters/span 1 || return
+  ! any /sys/module/cpufreq_* || return
   for policy in {CPUFREQ}/policy*; do
     is "$policy/scaling_max_freq" {PEAK_KHZ} && is "$policy/scaling_min_freq" 600000 &&
       is "$policy/scaling_governor" powersave &&
       is "$policy/energy_performance_preference" balance_performance || return
   done
 }}
-if ! untouched; then
-  [[ ! -d /sys/module/labfreq ]] || rmmod labfreq
-  modprobe labfreq
-fi
+untouched || labdriver labfreq
 [[ -d /sys/module/labpower ]] || modprobe labpower
 echo 0 >/sys/module/labpower/parameters/temperature
 echo "$EPOCHREALTIME"
@@ -163,6 +162,17 @@ class Guest:
                 raise AssertionError(f"still {value!r} after {timeout} s")
             time.sleep(0.5)
         return value
+
+    def becomes(self, read, expected, timeout=60):
+        """Waits until `read()` gives this value, and shows the last reading if it never does."""
+        __tracebackhide__ = True
+        deadline = time.monotonic() + timeout
+        while (value := read()) != expected:
+            if time.monotonic() > deadline:
+                raise AssertionError(
+                    f"after {timeout} s\n     got {value!r}\nexpected {expected!r}"
+                )
+            time.sleep(0.5)
 
     def reboot(self):
         lab("reboot")

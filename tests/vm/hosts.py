@@ -1,6 +1,9 @@
 """Configs and set-ups that several guest tests share."""
 
-from tests.vm.guest import PEAK_KHZ
+import subprocess
+from contextlib import contextmanager
+
+from tests.vm.guest import LAB, PEAK_KHZ
 
 PYTHON = "/opt/hosttune/bin/python"
 CAP_KHZ = 4_500_000
@@ -44,3 +47,18 @@ def set_online(guest, state, *cpus):
 
 def set_gpu(guest, index, name, value):
     guest.write(f"/dev/labgpu/{index}/{name}", f"{value}\n")
+
+
+def hurry_the_timer(guest):
+    """The same timer and service, at a pace that a test can wait for. Call it before `install`."""
+    faster = "[Timer]\nOnCalendar=\nOnCalendar=*:*:0/15\n"
+    guest.write("/run/systemd/system/hosttune.timer.d/faster.conf", faster)
+
+
+@contextmanager
+def between_passes(guest):
+    """Holds hosttune's lock. A pass gives up on it after 45 s, so keep the block short."""
+    command = [LAB, "run", "flock /run/hosttune/lock sh -c 'echo held; exec cat'"]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as holder:
+        assert holder.stdout.readline() == b"held\n"
+        yield
