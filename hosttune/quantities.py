@@ -32,10 +32,8 @@ def parse_frequency(text: str) -> int:
 
 def parse_power(text: str) -> int:
     milliwatts = _parse(text, {"w": 1000}, "write watts, such as 400 W, or min, or default")
-    if not milliwatts or milliwatts % 1000:
-        raise BadValue(
-            f"{quoted(text)} is not a whole number of watts above 0", "write, say, 400 W"
-        )
+    if not milliwatts:
+        raise BadValue(f"{quoted(text)} is not a number of watts above 0", "write, say, 400 W")
     return milliwatts
 
 
@@ -70,7 +68,7 @@ def format_frequency(khz: int) -> str:
 
 
 def format_power(milliwatts: int) -> str:
-    return f"{milliwatts / 1000:g} W"
+    return f"{milliwatts / 1000:.3f}".rstrip("0").rstrip(".") + " W"
 
 
 def format_duration(seconds: float) -> str:

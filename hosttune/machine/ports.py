@@ -44,6 +44,7 @@ class Unit(NamedTuple):
     cpus: CpuSet = EMPTY  # systemd's stored values
     memory_nodes: CpuSet = EMPTY
     next_run: str = ""  # of a timer
+    affinity: CpuSet = EMPTY  # CPUAffinity=
 
 
 class Files(Protocol):

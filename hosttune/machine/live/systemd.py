@@ -11,7 +11,10 @@ from hosttune.machine.ports import CPUS, MEMORY_NODES, Unit
 DEADLINE_SECONDS = 20
 
 _PINS = {CPUS: "AllowedCPUs", MEMORY_NODES: "AllowedMemoryNodes"}
-_SHOWN = ("LoadState", "ActiveState", "ControlGroup", "NextElapseUSecRealtime", *_PINS.values())
+_SHOWN = (
+    *("LoadState", "ActiveState", "ControlGroup", "NextElapseUSecRealtime", "CPUAffinity"),
+    *_PINS.values(),
+)
 
 
 class Systemd:
@@ -33,6 +36,7 @@ class Systemd:
                 cpus=CpuSet.parse_or_empty(values.get(_PINS[CPUS])),
                 memory_nodes=CpuSet.parse_or_empty(values.get(_PINS[MEMORY_NODES])),
                 next_run=values.get("NextElapseUSecRealtime", "").replace("n/a", ""),
+                affinity=CpuSet.parse_or_empty(values.get("CPUAffinity")),
             )
             for name, values in properties(names, _SHOWN).items()
         }
