@@ -6,8 +6,8 @@ from hosttune.advice.lint.findings import Finding
 from hosttune.advice.lint.project import lint
 from hosttune.cli.annotations import annotation
 from hosttune.cli.options import format_option, machine_option, open_machine
-from hosttune.cli.output import log_problems, print_json, say
-from hosttune.errors import Exit, Refused
+from hosttune.cli.output import log, log_problems, print_json, say
+from hosttune.errors import Exit, Level, Place, Refused
 from hosttune.layout.model import Lane, Layout
 
 
@@ -32,13 +32,14 @@ def command(
     """
     layout = _layout(config_path, machine_path)
     lanes = layout.lanes if layout else ()
-    findings, unread = lint(paths or ["."])
+    findings, unread, skipped = lint(paths or ["."])
     if output == "json":
         print_json(
             layout.digest if layout else None,
             {
                 "findings": [_as_json(finding, lanes) for finding in findings],
                 "errors": [problem.message for problem in unread],
+                "skipped": [skip._asdict() for skip in skipped],
             },
         )
     else:
@@ -48,10 +49,17 @@ def command(
                 say(annotation("error", message, finding.place))
             else:
                 say(f"{finding.place}: {message}")
+    for skip in skipped:
+        if output == "github":
+            say(annotation("warning", skip.message, Place(skip.path)))
+        else:
+            log(Level.WARNING, f"warning: {skip.message}")
     log_problems(unread)
     if unread:
         return Exit.INCOMPLETE
-    return Exit.FINDINGS if findings else Exit.OK
+    if findings:
+        return Exit.FINDINGS
+    return Exit.INCOMPLETE if any(skip.incomplete for skip in skipped) else Exit.OK
 
 
 def _layout(config_path: str | None, machine_path: str | None) -> Layout | None:

@@ -1,6 +1,7 @@
 """Times `hosttune lint` as a whole process: `python -m tests.bench.lint`. Exits 1 over budget."""
 
 import random
+import resource
 import subprocess
 import sys
 import tempfile
@@ -9,7 +10,8 @@ from pathlib import Path
 
 FILES = 10_000
 FILES_BUDGET_SECONDS = 5
-LINE_BYTES = 5_000_000
+# Short enough that the densest line is read whole: one that is cut off would look linear.
+LINE_BYTES = 400_000
 GROWTH = 4
 # Linear time gives 4, and quadratic time 16.
 RATIO_BUDGET = 6
@@ -39,11 +41,33 @@ LONG_LINES = {
 }
 
 
-def lint(path):
+# name: (start, a part that is repeated, bytes)
+HOSTILE = {
+    "list.yml": ("- cpuset: 0-3\n", "- item\n", 10_000_000),
+    "dense.yml": ("- cpuset: 0-3\n", "- a\n", 8_000_000),
+    "dense.sh": ("taskset 1 a\n", "a;", 8_000_000),
+    "findings.sh": ("", "taskset 1 a\n", 500_000),
+    "strides.sh": ("", "taskset -c 0-8000:2 a\n", 100_000),
+    "empty-lines.sh": ("taskset 1 a # hosttune: allow\n", "\n", 8_000_000),
+    "spaces.service": ("CPUAffinity=1\n", " ", 8_000_000),
+    "arrays.toml": ("cpuset = [", '"a",', 8_000_000),
+    "quotes.env": ("taskset\n", "A='\n\"`", 8_000_000),
+    ".gitignore": ("", "*a*a*a*a*b*\n", 1_000_000),
+}
+HOSTILE_BUDGET_SECONDS = 20
+HOSTILE_BUDGET_MIB = 1024
+
+
+def lint(path, *, may_skip=False):
     """Seconds taken, and the number of findings."""
     start = time.perf_counter()
     result = subprocess.run([sys.executable, "-m", "hosttune", "lint", path], capture_output=True)
-    if result.returncode not in (0, 1) or result.stderr:
+    errors = [
+        line
+        for line in result.stderr.splitlines()
+        if not (may_skip and line.startswith(b"warning: skipped"))
+    ]
+    if result.returncode not in ((0, 1, 3) if may_skip else (0, 1)) or errors:
         sys.exit(f"lint failed on {path}: {result.stderr.decode()}")
     return time.perf_counter() - start, result.stdout.count(b"\n")
 
@@ -73,15 +97,28 @@ def long_line(root, name, start, part):
     times = []
     for length in (LINE_BYTES // GROWTH, LINE_BYTES):
         (root / name).write_text(start + part * (length // len(part)) + "]" * name.startswith("f"))
-        times.append(lint(root / name)[0])
+        times.append(lint(root / name, may_skip=name == "nested.yml")[0])
     ratio = times[1] / times[0]
-    print(f"5 MB line, {name}: {times[1]:.2f} s, {ratio:.1f} times a quarter of it")
+    print(
+        f"{LINE_BYTES // 1000} kB line, {name}: {times[1]:.2f} s, {ratio:.1f} times a quarter of it"
+    )
     return ratio < RATIO_BUDGET
+
+
+def hostile_files(root):
+    """All in one run, since they share its limits."""
+    root.mkdir()
+    for name, (start, part, size) in HOSTILE.items():
+        (root / name).write_text(start + part * (size // len(part)))
+    seconds, _ = lint(root, may_skip=True)
+    mib = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss // 1024
+    print(f"{len(HOSTILE)} hostile files: {seconds:.2f} s, {mib} MiB at most")
+    return seconds < HOSTILE_BUDGET_SECONDS and mib < HOSTILE_BUDGET_MIB
 
 
 def main():
     with tempfile.TemporaryDirectory() as folder:
-        within = [ordinary_files(Path(folder))]
+        within = [ordinary_files(Path(folder)), hostile_files(Path(folder, "hostile"))]
         within += [long_line(Path(folder), name, *line) for name, line in LONG_LINES.items()]
     print("within budget" if all(within) else f"over budget (for a line: {RATIO_BUDGET} times)")
     return 0 if all(within) else 1

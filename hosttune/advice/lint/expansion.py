@@ -3,13 +3,14 @@
 import re
 from collections.abc import Iterator
 from itertools import islice, product
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from hosttune.advice.lint.text import BRACES, PARENTHESES, Text
 from hosttune.advice.lint.variables import JINJA, Assignment, Scope
 
 # Stands for a part that is computed or passed in. No notation matches it.
 UNKNOWN = "\0"
+# Bounds the work for each use, so that a generated script takes linear time.
 MOST_VALUES = 32
 MOST_REFERENCES = 32
 LONGEST_VALUE = 4096
@@ -25,6 +26,8 @@ class Value(NamedTuple):
     variable: str = ""
 
 
+_Choice = TypeVar("_Choice")
+_TOO_LONG = f"a variable or a substitution is longer than {LONGEST_VALUE} characters"
 _COMPUTED = [Value(UNKNOWN)]
 # Make, compose and systemd write the shell's `$` as `$$`.
 _REFERENCE = re.compile(
@@ -43,6 +46,7 @@ class Expander:
         self.counters = counters
         self._known: dict[int, list[Value]] = {}
         self._depth = 0
+        self.limits_met: set[str] = set()
 
     def values(self, text: Text, scope: Scope) -> list[Value]:
         text = text.strip()
@@ -50,6 +54,7 @@ class Expander:
         if not references:
             return [Value(text.chars, scope.file, text.start)]
         if len(references) > MOST_REFERENCES or self._depth >= DEEPEST_REFERENCE:
+            self.limits_met.add("a value goes through too many variables")
             return _COMPUTED
         self._depth += 1
         pieces, start = [], 0
@@ -58,11 +63,17 @@ class Expander:
             if plain.chars:
                 pieces.append([Value(plain.chars, scope.file, plain.start)])
             if match:
-                choices = dict.fromkeys(islice(self._reference(text, match, scope), MOST_VALUES))
+                choices = dict.fromkeys(self._first(self._reference(text, match, scope)))
                 pieces.append(list(choices) or _COMPUTED)
                 start = match.end()
         self._depth -= 1
-        return [_joined(parts) for parts in islice(product(*pieces), MOST_VALUES)]
+        return [_joined(parts) for parts in self._first(product(*pieces))]
+
+    def _first(self, choices: Iterator[_Choice]) -> list[_Choice]:
+        first = list(islice(choices, MOST_VALUES + 1))
+        if len(first) > MOST_VALUES:
+            self.limits_met.add(f"a variable has more than {MOST_VALUES} values")
+        return first[:MOST_VALUES]
 
     def _reference(self, text: Text, match: re.Match[str], scope: Scope) -> Iterator[Value]:
         form = match.lastgroup or ""
@@ -89,6 +100,8 @@ class Expander:
             self._known[key] = []  # for a variable that refers to itself
             values = self.values(assignment.value.unquote(), assignment.scope)
             self._known[key] = [value for value in values if len(value.chars) <= LONGEST_VALUE]
+            if len(self._known[key]) < len(values):
+                self.limits_met.add(_TOO_LONG)
         return self._known[key]
 
     def _parameter(self, inner: Text, scope: Scope) -> Iterator[Value]:
@@ -101,6 +114,7 @@ class Expander:
     def _substitution(self, inner: Text, scope: Scope) -> Iterator[Value]:
         """Make's `$(CPUS)` and `$(or $(CPUS),4-15)`; `$(hosttune get ci || echo 4-15)`."""
         if len(inner.chars) > LONGEST_VALUE:
+            self.limits_met.add(_TOO_LONG)
             return
         if re.fullmatch(r"[\w.-]+", inner.chars):
             yield from self._variable(inner.chars, inner, scope)

@@ -19,12 +19,7 @@ class Finding(NamedTuple):
     value: str
     variable: str
     used_at: Place
-    cpu_list: tuple[Setting, str] | None = None  # the CPUs that a cap is set on
-
-    @property
-    def cpus(self) -> CpuSet:
-        setting, value = self.cpu_list or (self.setting, self.value)
-        return setting.notation.cpus(value)
+    cpus: CpuSet  # those that it names, or that a cap is set on
 
     def landing(self, lanes: Sequence[Lane]) -> list[tuple[Lane | None, CpuSet]]:
         """Its CPUs by lane, and last those in none."""

@@ -1,75 +1,87 @@
-"""Git's ignore rules, for a walk that does not enter an ignored folder."""
+"""Git's ignore rules, for a walk that does not enter an ignored folder.
 
+pathspec is asked about one name at a time. Given a whole path, it also matches by the parents,
+so that `!*/` would bring back every file, and each `**` multiplies the time that it takes.
+"""
+
+import codecs
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
-from pathlib import Path
 from typing import NamedTuple
 
-Matcher = Callable[[str], object]
+from hosttune.advice.lint import globs, limits
+from hosttune.advice.lint.globs import Matcher
+from hosttune.advice.lint.limits import OverLimit
 
 
 class Rule(NamedTuple):
-    """pathspec also matches a path by its parents; the name and the depth rule that out."""
-
-    folder: str  # absolute, with its closing slash
+    depth: int  # how many names lead to the folder of its file
     ignores: bool
     folders_only: bool
     name: Matcher
-    path: Matcher | None  # None where it has no slash, and so holds at any depth
-    slashes: int | None  # in a path that it can match; None with `**`
+    parents: list[Matcher | None] | None  # None if it holds at any depth; in the list, for `**`
 
 
 def rules_in(folder: str, name: str) -> list[Rule]:
-    path = Path(folder, name)
+    """`folder` is absolute, with its closing slash."""
+    path = folder + name
     if not (os.path.isfile(path) and os.access(path, os.R_OK)):
         return []
+    with open(path, "rb") as file:
+        content = file.read(limits.LARGEST_IGNORE_FILE + 1)
+    if len(content) > limits.LARGEST_IGNORE_FILE:
+        raise OverLimit(f"it is larger than {limits.LARGEST_IGNORE_FILE // limits.MIB} MiB")
     rules = []
-    for line in path.read_text("utf-8-sig", "surrogateescape").splitlines():
-        line = line if line.endswith("\\ ") else line.rstrip()
-        pattern = line.removeprefix("!").removesuffix("/")
-        if not pattern or line.startswith("#"):
-            continue
-        # Git skips a malformed pattern, for which pathspec has several errors.
-        with suppress(Exception):
-            rules.append(
-                Rule(
-                    folder,
-                    ignores=not line.startswith("!"),
-                    folders_only=line.endswith("/"),
-                    name=_anchored(pattern.rpartition("/")[2]),
-                    path=_anchored(pattern) if "/" in pattern else None,
-                    slashes=None if "**" in pattern else pattern.lstrip("/").count("/"),
-                )
-            )
+    for line in content.removeprefix(codecs.BOM_UTF8).decode("latin-1").split("\n"):
+        if line and not line.startswith("#"):
+            with suppress(globs.Malformed):
+                rules.append(_rule(_trimmed(line), folder.count("/")))
     return rules
 
 
-def _anchored(pattern: str) -> Matcher:
-    from pathspec import GitIgnoreSpec
+def _trimmed(line: str) -> str:
+    """Git trims only spaces, and not one that a backslash protects."""
+    line = line.removesuffix("\r").partition("\0")[0]
+    trimmed = line.rstrip(" ")
+    backslashes = len(trimmed) - len(trimmed.rstrip("\\"))
+    return line[: len(trimmed) + backslashes % 2]
 
-    (compiled,) = GitIgnoreSpec.from_lines([f"/{pattern.lstrip('/')}"]).patterns
-    matcher: Matcher = compiled.match_file
-    return matcher
 
-
-def rules_above(top: Path) -> list[Rule]:
-    """Those of the folders up to the repository's root, unless they ignore `top` itself."""
-    rules: list[Rule] = []
-    for parent in top.parents:
-        folder = os.path.join(parent, "")
-        rules = rules_in(folder, ".gitignore") + rules
-        if os.path.exists(parent / ".git"):
-            rules = rules_in(folder, ".git/info/exclude") + rules
-            return [] if is_ignored(str(top), rules, is_folder=True) else rules
-    return []
+def _rule(line: str, depth: int) -> Rule:
+    pattern = line.removeprefix("!").removesuffix("/")
+    *folders, name = globs.split(pattern.removeprefix("/"))
+    if globs.is_any_depth(name):
+        folders, name = [*folders, name], ["*"]
+    parents = [None if globs.is_any_depth(glob) else globs.matcher(glob) for glob in folders]
+    return Rule(
+        depth,
+        ignores=not line.startswith("!"),
+        folders_only=line.endswith("/"),
+        name=globs.matcher(name),
+        parents=parents if "/" in pattern else None,
+    )
 
 
 def is_ignored(absolute: str, rules: Sequence[Rule], *, is_folder: bool) -> bool:
-    name = os.path.basename(absolute)
+    *folders, name = os.fsencode(absolute).decode("latin-1").split("/")
     for rule in reversed(rules):
-        if (is_folder or not rule.folders_only) and rule.name(name):
-            path = absolute[len(rule.folder) :]
-            if rule.path is None or (rule.slashes in (None, path.count("/")) and rule.path(path)):
-                return rule.ignores
+        if (
+            (is_folder or not rule.folders_only)
+            and rule.name(name)
+            and (rule.parents is None or _leads_through(rule.parents, folders[rule.depth :]))
+        ):
+            return rule.ignores
     return False
+
+
+def _leads_through(parents: Sequence[Matcher | None], folders: Sequence[str]) -> bool:
+    reached = {0}  # how many of the folders the globs so far can stand for
+    for matches in parents:
+        if matches is None:
+            reached = set(range(min(reached), len(folders) + 1))
+        else:
+            reached = {at + 1 for at in reached if at < len(folders) and matches(folders[at])}
+        if not reached:
+            return False
+    return len(folders) in reached

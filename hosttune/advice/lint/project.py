@@ -2,22 +2,23 @@
 
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
-from hosttune.advice.lint import settings
+from hosttune.advice.lint import limits, settings
 from hosttune.advice.lint.expansion import Expander, Value
 from hosttune.advice.lint.files import list_files, unreadable
 from hosttune.advice.lint.findings import Finding
 from hosttune.advice.lint.formats import scan_file
+from hosttune.advice.lint.limits import Budget, OverLimit, Skip
 from hosttune.advice.lint.scan import Scan, Use, Write
 from hosttune.advice.lint.source import Source
 from hosttune.advice.lint.text import Text
 from hosttune.advice.lint.variables import Scope
 from hosttune.errors import Place, Problem
 
-MOST_INCLUDES = 32
+_Result = TypeVar("_Result")
 
 _ANSIBLE_VARIABLES = re.compile(r"/(?:defaults|vars|group_vars|host_vars)/")
 _KERNEL_FILE = re.compile(r"(?<![\w.])(cpuset\.cpus|scaling_max_freq)(?!\S)")
@@ -27,69 +28,126 @@ _CPU_IN_PATH = re.compile(r"/(?:cpu|policy)([^/]+)/(?:cpufreq/)?scaling_max_freq
 class Report(NamedTuple):
     findings: list[Finding]
     unread: list[Problem]
+    skipped: list[Skip]
 
 
 def lint(paths: Iterable[str]) -> Report:
-    project = _Project(paths)
+    with limits.enforced():
+        project = _Project(paths)
+        # The small files go first, so that a huge one cannot use up their time.
+        found = {path: project.findings_in(path) for path in sorted(project.files, key=_size)}
     findings: dict[Place, Finding] = {}
     for path in project.files:
-        for finding in project.findings_in(path):
+        for finding in found[path]:
             findings.setdefault(finding.place, finding)
-    return Report([findings[place] for place in sorted(findings)], sorted(set(project.unread)))
+    return Report(
+        [findings[place] for place in sorted(findings)],
+        sorted(set(project.unread)),
+        sorted(set(project.skipped)),
+    )
+
+
+def _size(path: str) -> int:
+    try:
+        return os.path.getsize(path)
+    except OSError:
+        return 0  # Reading it will say what is wrong.
 
 
 class _Project:
     def __init__(self, paths: Iterable[str]) -> None:
         self.unread: list[Problem] = []
-        self.files = list_files(paths, self.unread)
+        self.skipped: list[Skip] = []
+        self.files = list_files(paths, self.unread, self.skipped)
         self._included: dict[str, tuple[Source, Scope] | None] = {}
+        self._budget = Budget(limits.READING_SECONDS)
+        self._given_up: set[str] = set()
+        self._room = limits.MOST_FINDINGS
 
-    def findings_in(self, path: str) -> Iterator[Finding]:
-        source = self._read(path)
-        if source is None or not settings.has_clue(source.content):
-            return
+    def findings_in(self, path: str) -> list[Finding]:
+        """Where a limit stops the work, those that were found until then."""
+        self._budget.earn(limits.SECONDS_PER_FILE)
+        found: dict[Place, Finding] = {}
+        if scanned := self._attempt(path, lambda: self._scan(path, needs_clue=True)):
+            source, scan = scanned
+            if scan.uses or scan.writes:
+                scan.root.imports += self._imports(source, scan)
+                self._attempt(path, lambda: self._collect(source, scan, found))
+        return [*found.values()]
+
+    def _attempt(self, path: str, step: Callable[[], _Result]) -> _Result | None:
+        if path in self._given_up:
+            return None
+        try:
+            return self._budget.run(step)
+        except OSError as error:
+            self.unread.append(unreadable(path, error))
+        except OverLimit as limit:
+            self.skipped.append(Skip(path, limit.reason, limit.incomplete))
+        self._given_up.add(path)
+        return None
+
+    def _scan(self, path: str, *, needs_clue: bool) -> tuple[Source, Scan] | None:
+        source = Source.read(path)
+        if source is None or (needs_clue and not settings.has_clue(source.content)):
+            return None
         scan = scan_file(path, source.kind, source.content)
-        if scan.uses or scan.writes:
-            scan.root.imports += self._imports(source, scan)
+        self.skipped += (Skip(path, reason) for reason in scan.limits_met)
+        return source, scan
+
+    def _collect(self, source: Source, scan: Scan, found: dict[Place, Finding]) -> None:
         expander = Expander(scan.counters)
         written = (use for write in scan.writes for use in _kernel_writes(write, expander))
         for use in (*scan.uses, *written):
-            if not source.allows(use.value.start):
-                yield from self._judge(use, source, expander)
+            if source.allows(use.value.start):
+                continue
+            for finding in self._judge(use, source, expander):
+                if finding.place not in found:
+                    self._make_room(finding)
+                    found[finding.place] = finding
+        self.skipped += (Skip(source.path, reason) for reason in expander.limits_met)
+
+    def _make_room(self, finding: Finding) -> None:
+        """A long value, or a list of many ranges, costs as much to print as several findings."""
+        if self._room <= 0:
+            raise OverLimit("there are too many findings to list")
+        self._room -= 1 + len(finding.value) // 1000 + len(str(finding.cpus)) // 50
 
     def _judge(self, use: Use, source: Source, expander: Expander) -> Iterator[Finding]:
         literals = _literals(use, expander)
         cpu_lists = _literals(use.on, expander) if use.on else []
-        cpu_list = (use.on.setting, cpu_lists[0].chars) if use.on and cpu_lists else None
+        capped = use.on.setting.notation.cpus(cpu_lists[0].chars) if use.on and cpu_lists else None
         if use.on and not literals:
-            use, literals, cpu_list = use.on, cpu_lists, None
+            use, literals, capped = use.on, cpu_lists, None
         for value in literals:
             included = self._included.get(value.file)
             home = included[0] if included else source
             if not home.allows(value.offset):
                 place, used_at = home.place(value.offset), source.place(use.value.start)
-                yield Finding(place, use.setting, value.chars, value.variable, used_at, cpu_list)
-
-    def _read(self, path: str) -> Source | None:
-        try:
-            return Source.read(path)
-        except OSError as error:
-            self.unread.append(unreadable(path, error))
-            return None
+                cpus = use.setting.notation.cpus(value.chars) if capped is None else capped
+                yield Finding(place, use.setting, value.chars, value.variable, used_at, cpus)
 
     def _imports(self, source: Source, scan: Scan) -> Iterator[Scope]:
-        for written in sorted(scan.included)[:MOST_INCLUDES]:
-            if (path := self._locate(written, source.path)) and (scope := self._variables(path)):
+        by_name = self._by_name if scan.included else {}
+        located = self._attempt(
+            source.path,
+            lambda: [
+                self._locate(written, source.path)
+                for written in sorted(scan.included)
+                if os.path.basename(written) in by_name
+            ],
+        )
+        for path in dict.fromkeys(located or ()):
+            if path and (scope := self._variables(path)):
                 yield scope
         if "{{" in source.content:
             yield self._ansible_variables
 
     def _variables(self, path: str) -> Scope | None:
         if path not in self._included:
-            source = self._read(path)
-            self._included[path] = (
-                (source, scan_file(path, source.kind, source.content).root) if source else None
-            )
+            self._budget.earn(limits.SECONDS_PER_FILE)
+            scanned = self._attempt(path, lambda: self._scan(path, needs_clue=False))
+            self._included[path] = (scanned[0], scanned[1].root) if scanned else None
         included = self._included[path]
         return included[1] if included else None
 

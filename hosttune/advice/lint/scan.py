@@ -46,15 +46,20 @@ class Scan:
     writes: list[Write] = field(default_factory=list)
     included: set[str] = field(default_factory=set)  # paths of files that it takes variables from
     counters: set[str] = field(default_factory=set)  # variables that the script counts with
+    limits_met: set[str] = field(default_factory=set)  # why a part of the file was left out
     unread: deque[Document] = field(default_factory=deque)
     _embedded: set[tuple[Kind, int, int]] = field(default_factory=set)
 
     def embed(self, kind: Kind, text: Text, scope: Scope) -> None:
         """Text inside the file that is a document of its own: a string, or a file it writes."""
         key = (kind, text.start, text.end)
-        if scope.depth < DEEPEST_EMBEDDING and key not in self._embedded and has_clue(text.chars):
+        if key in self._embedded or not has_clue(text.chars):
+            return
+        if scope.depth < DEEPEST_EMBEDDING:
             self._embedded.add(key)
             self.unread.append(Document(kind, text, scope.child(embedded=True)))
+        else:
+            self.limits_met.add(f"it has strings more than {DEEPEST_EMBEDDING} deep")
 
     def named_value(self, name: str, value: Text, scope: Scope) -> None:
         """A name may be a setting, and any other may hold a command or its options."""

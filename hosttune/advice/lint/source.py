@@ -1,13 +1,18 @@
 """One file: its text, its lines, and which of them `# hosttune: allow` covers."""
 
+import os
 import re
 from bisect import bisect_right
 from functools import cached_property
 
+from hosttune.advice.lint import limits
 from hosttune.advice.lint.kinds import SNIFFED_CHARS, Kind, kind_of
+from hosttune.advice.lint.limits import OverLimit
+from hosttune.advice.lint.settings import has_clue
 from hosttune.errors import Place
 
 _ALLOW = re.compile(r"#[ \t]*hosttune:[ \t]*allow(?![\w-])", re.IGNORECASE)
+_BASE64_LINE = re.compile(r"^[A-Za-z0-9+/]{60,}", re.MULTILINE)
 _YAML_BLOCK = re.compile(r"([ -]*)(?:\S+: +)?[|>][-+\d]*")
 
 
@@ -20,10 +25,19 @@ class Source:
         """None for a file that is binary, or of no kind that lint reads."""
         with open(path, encoding="utf-8-sig", errors="replace") as file:
             head = file.read(SNIFFED_CHARS)
-            kind = None if "\0" in head else kind_of(path, head)
+            text, binary, _ = head.partition("\0")
+            size = os.fstat(file.fileno()).st_size
+            large = size > limits.SMALLEST_INSTALLER
+            kind = None if binary and not large else kind_of(path, text)
             if kind is None or kind is Kind.OTHER:
                 return None
-            return cls(path, kind, head + file.read())
+            content = head + file.read(limits.SMALLEST_INSTALLER)
+            if large and "\0" in content:
+                raise OverLimit("it is large, and binary after its start", incomplete=False)
+            content += file.read(limits.SEARCHED_CHARS) if large else ""
+        if size > limits.LARGEST_FILE:
+            raise _too_large(content)
+        return cls(path, kind, content)
 
     def place(self, offset: int) -> Place:
         line = bisect_right(self._line_starts, offset)
@@ -55,3 +69,11 @@ class Source:
                     last += 1
             allowed.update(range(first, last + 1))
         return allowed
+
+
+def _too_large(start: str) -> OverLimit:
+    """An installer's payload in base64 can spell a setting's name by chance."""
+    reason = f"it is larger than {limits.LARGEST_FILE // limits.MIB} MiB"
+    if has_clue(start) and has_clue(_BASE64_LINE.sub("", start)):
+        return OverLimit(f"{reason}, and may hold a setting")
+    return OverLimit(reason, incomplete=False)

@@ -8,8 +8,6 @@ from typing import NamedTuple
 
 from hosttune.advice.lint.text import Text
 
-# Bounds the work for each use, so that a generated script takes linear time.
-MOST_ASSIGNMENTS = 32
 DECLARED = -1
 # Templates and workflow expressions have names of their own, apart from the shell's.
 JINJA = "jinja:"
@@ -59,13 +57,13 @@ class Scope:
             assignments = scope.variables.get(name, [])
             split = bisect_right(assignments, position, key=_position)
             if runs_later:
-                yield from assignments[split : split + MOST_ASSIGNMENTS]
-            for assignment in reversed(assignments[max(split - MOST_ASSIGNMENTS, 0) : split]):
+                yield from (assignments[at] for at in range(split, len(assignments)))
+            for assignment in (assignments[at] for at in reversed(range(split))):
                 yield assignment
                 if assignment.block and position < assignment.block.end:
                     return
             for imported in scope.imports:
-                yield from imported.variables.get(name, [])[-MOST_ASSIGNMENTS:]
+                yield from imported.variables.get(name, [])
             runs_later = runs_later or scope.runs_later
             scope = scope.parent
 

@@ -1,7 +1,6 @@
 """Workflows, compose files, runner configs and Ansible: one walk, led by the keys."""
 
 import re
-from itertools import islice
 
 from hosttune.advice.lint.commands import read_written
 from hosttune.advice.lint.formats import arrays, script, yaml_lines
@@ -12,13 +11,11 @@ from hosttune.advice.lint.settings import KEYS
 from hosttune.advice.lint.text import Text
 from hosttune.advice.lint.variables import JINJA, Scope
 
-MOST_ALIASED_VARIABLES = 100
-
 _ENVIRONMENTS = ("env", "environment", "variables")
 
 
 def read(text: Text, scope: Scope, scan: Scan) -> None:
-    documents = parse(text)
+    documents = parse(text, scan.limits_met)
     if documents is None:
         yaml_lines.read(text, scope, scan)
         return
@@ -119,7 +116,7 @@ def _read_variables(fields: dict[str, Node], scope: Scope, scan: Scan) -> None:
 def _declare_environment(node: "Node | None", scope: Scope) -> None:
     for own in (node.get("<<") if isinstance(node, dict) else None, node):
         if isinstance(own, Alias) and isinstance(own.target, dict):
-            own = dict(islice(own.target.items(), MOST_ALIASED_VARIABLES))
+            own = own.target
         for name, value in own.items() if isinstance(own, dict) else ():
             # GitLab's long form is a mapping with a `value`.
             text = value.get("value") if isinstance(value, dict) else value

@@ -22,7 +22,7 @@ class Alias:
         self.target = target
 
 
-def parse(text: Text) -> "list[Node] | None":
+def parse(text: Text, limits_met: set[str]) -> "list[Node] | None":
     """The documents, or None if the text is not YAML."""
     import yaml
 
@@ -36,6 +36,9 @@ def parse(text: Text) -> "list[Node] | None":
             if isinstance(event, yaml.CollectionStartEvent):
                 open_nodes.append((event.anchor, []))
                 if len(open_nodes) > DEEPEST_NESTING:
+                    limits_met.add(
+                        f"it is nested over {DEEPEST_NESTING} deep, so only its lines are read"
+                    )
                     return None
                 continue
             if isinstance(event, yaml.ScalarEvent):

@@ -1,0 +1,112 @@
+"""What bounds a run, whatever it is given to read.
+
+Size alone cannot: a megabyte of one-letter commands costs more than a whole ordinary repository.
+"""
+
+import resource
+import signal
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import NamedTuple, TypeVar
+
+MIB = 1 << 20
+LARGEST_FILE = 8 * MIB
+SMALLEST_INSTALLER = MIB
+LARGEST_IGNORE_FILE = MIB
+# A file that is too large to parse is still searched this far for the name of a setting.
+SEARCHED_CHARS = 32 * MIB
+MOST_MEMORY = 768 * MIB
+MOST_FINDINGS = 50_000
+
+# These are seconds of CPU time, so that a busy machine finds what an idle one does.
+READING_SECONDS = 10.0
+SECONDS_PER_FILE = 0.02
+IGNORING_SECONDS = 3.0
+SECONDS_PER_NAME = 0.0003
+
+_Result = TypeVar("_Result")
+
+
+class Skip(NamedTuple):
+    """A file that a limit kept lint from reading whole."""
+
+    path: str
+    reason: str
+    incomplete: bool = False  # a finding is likely to be in what was left out
+
+    @property
+    def message(self) -> str:
+        fix = "; split it, or add it to .gitignore" if self.incomplete else ""
+        return f"skipped all or part of {self.path}: {self.reason}{fix}"
+
+
+class OverLimit(Exception):
+    def __init__(self, reason: str, *, incomplete: bool = True) -> None:
+        super().__init__(reason)
+        self.reason, self.incomplete = reason, incomplete
+
+
+class Budget:
+    """CPU time that many steps share. Each may use half of what is left, and so starves no other.
+
+    Only a signal can stop a regular expression, so it needs `enforced`.
+    """
+
+    def __init__(self, seconds: float) -> None:
+        self._most = self._left = seconds
+
+    def earn(self, seconds: float) -> None:
+        """A tree of ordinary files pays its own way, however large it is."""
+        self._left = min(self._left + seconds, self._most)
+
+    def run(self, step: Callable[[], _Result]) -> _Result:
+        start = time.process_time()
+        try:
+            signal.setitimer(signal.ITIMER_PROF, max(self._left / 2, 0.001))
+            try:
+                return step()
+            finally:
+                signal.setitimer(signal.ITIMER_PROF, 0)
+        except _OutOfTime:
+            reason = "it takes too long to read"
+        except MemoryError:
+            reason = "it takes too much memory to read"
+        finally:
+            self._left = max(self._left - (time.process_time() - start), 0)
+        # Out here the first error is gone, and with it all that the step had built.
+        raise OverLimit(reason)
+
+
+class _OutOfTime(BaseException):
+    """Like KeyboardInterrupt, it must pass through any library's `except Exception`."""
+
+
+def _interrupt(number: int, frame: object) -> None:
+    raise _OutOfTime
+
+
+@contextmanager
+def enforced() -> Iterator[None]:
+    """Lets a `Budget` stop a step that takes too much time or memory."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_DATA)
+    ceiling = _data_bytes() + MOST_MEMORY
+    if soft == resource.RLIM_INFINITY or ceiling < soft:
+        with suppress(ValueError, OSError):  # Some sandboxes let no limit be set.
+            resource.setrlimit(resource.RLIMIT_DATA, (ceiling, hard))
+    handler = signal.signal(signal.SIGPROF, _interrupt)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGPROF, handler)
+        with suppress(ValueError, OSError):
+            resource.setrlimit(resource.RLIMIT_DATA, (soft, hard))
+
+
+def _data_bytes() -> int:
+    """What this process holds already, as RLIMIT_DATA counts it."""
+    try:
+        return int(Path("/proc/self/statm").read_text().split()[5]) * resource.getpagesize()
+    except OSError:
+        return 0
