@@ -8,9 +8,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from hosttune.advice.doctor.exam import Exam
 from hosttune.advice.doctor.findings import Answers, Finding, edit, sudo, systemctl
 from hosttune.advice.doctor.rivals import RIVAL_UNITS
-from hosttune.advice.doctor.scripts import CAP, POWER_LIMIT, ScriptReader, Setter
-from hosttune.advice.lint.kinds import Kind
-from hosttune.advice.lint.source import Source
+from hosttune.advice.lint.setters import CAP, POWER_LIMIT, ScriptReader, Setter
 from hosttune.errors import Incomplete
 from hosttune.machine import cron
 from hosttune.machine.host import UnitState
@@ -88,7 +86,7 @@ def _set_by_unit(reader: ScriptReader, name: str, directives: list[Directive]) -
         command = re.sub("%[iI]", lambda _: instance, directive.value.lstrip("-@:+!|"))
         command = command.replace("$$", "$")
         for setter in reader.setters(command, variables, folder):
-            if not _is_allowed(reader, directive.path, directive.line):
+            if not reader.allows(directive.path, directive.line):
                 yield _placed(setter, directive.path, directive.line)
 
 
@@ -115,9 +113,7 @@ def rival_cron(exam: Exam) -> Answers:
     for path, user in tables.items():
         for job in cron.jobs(reader.read(path) or "", names_user=not user):
             found = (_placed(s, path, job.line) for s in reader.setters(job.command, job.variables))
-            if (setters := _first_of_each(found, managed)) and not _is_allowed(
-                reader, path, job.line
-            ):
+            if (setters := _first_of_each(found, managed)) and not reader.allows(path, job.line):
                 command = sudo("crontab", "-u", user, "-e") if user else edit(path)
                 yield _cron_finding(f"{path}:{job.line}", setters, command)
     for path in (path for folder in cron.SCRIPT_FOLDERS for path in reader.parts(folder)):
@@ -139,12 +135,6 @@ def _managed(exam: Exam) -> set[str]:
 
 def _placed(setter: Setter, path: str, line: int) -> Setter:
     return setter if setter.path else setter._replace(path=path, line=line)
-
-
-def _is_allowed(reader: ScriptReader, path: str, line: int) -> bool:
-    text = reader.read(path) or ""
-    offset = sum(len(each) + 1 for each in text.split("\n")[: line - 1])
-    return Source(path, Kind.UNIT, text).allows(offset)
 
 
 def _first_of_each(setters: Iterable[Setter], managed: Collection[str]) -> list[Setter]:

@@ -1,7 +1,7 @@
-"""Follows a command into the shell scripts that it calls, looking for caps and GPU limits.
+"""lint's entry point for doctor: which caps and GPU limits does a command on the host set?
 
-lint's scanner knows the tools. Unlike lint, this also counts a value that is computed: whatever
-the number, something other than hosttune sets it.
+It follows the command into the shell scripts that it calls. Unlike `hosttune lint`, it also counts
+a value that is computed: whatever the number, something other than hosttune sets it.
 """
 
 import posixpath
@@ -78,6 +78,12 @@ class ScriptReader:
             except Incomplete as error:
                 self.unread.append(error)
         return self._texts[path]
+
+    def allows(self, path: str, line: int) -> bool:
+        """Whether `# hosttune: allow` covers that line of a unit or a cron table."""
+        text = self.read(path) or ""
+        offset = sum(len(each) + 1 for each in text.split("\n")[: line - 1])
+        return Source(path, Kind.UNIT, text).allows(offset)
 
     def _setters(
         self, source: Source, scopes: Sequence[Scope], folder: str, depth: int, seen: set[str]
@@ -223,5 +229,5 @@ def _is_unset(value: Text, scope: Scope) -> bool:
     match = _VARIABLE.fullmatch(value.chars)
     if not match:
         return False
-    assignments = [*scope.lookup(match[1], value.start)]
+    assignments = scope.lookup(match[1], value.start)
     return all(each.value.chars in ("", '""', "''", "0") for each in assignments)
