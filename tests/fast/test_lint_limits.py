@@ -1,9 +1,12 @@
 """What lint does at its limits. The tests lower those of time and memory, to meet them soon."""
 
+import contextlib
 import json
 import os
 import resource
 import signal
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -93,15 +96,36 @@ def test_a_slow_file_is_stopped_whether_it_is_linted_or_included(monkeypatch):
     assert outcome() == (1, ["z.sh"], ["slow.sh"])
 
 
-def test_a_file_that_takes_too_much_memory_is_stopped(monkeypatch):
-    monkeypatch.setattr(limits, "MOST_MEMORY", 50 * limits.MIB)
-    before = resource.getrlimit(resource.RLIMIT_DATA), signal.getsignal(signal.SIGPROF)
+def test_a_file_that_takes_too_much_memory_is_stopped():
+    """In a process of its own, since this one may have freed memory to spare."""
     Path("wide.yml").write_text("\n" * 8_000_000 + "cpuset: 1\n")
     Path("a.sh").write_text(PIN)
-    result = lint()
-    assert result.stdout.startswith("a.sh:1:12:")
+    program = (
+        "from hosttune.advice.lint import limits; limits.MOST_MEMORY = 50 << 20; "
+        "from hosttune.cli.main import cli; cli(['lint'])"
+    )
+    variables = {"PYTHONPATH": str(Path(__file__).parents[2])}
+    result = subprocess.run(
+        [sys.executable, "-c", program], env=variables, capture_output=True, text=True
+    )
+    assert (result.returncode, result.stdout[:10]) == (1, "a.sh:1:12:")
     assert "wide.yml: it takes too much memory" in result.stderr
+
+
+def test_a_step_that_swallows_its_interruption_is_stopped_all_the_same():
+    def step():
+        for _ in range(2):
+            with contextlib.suppress(BaseException):
+                for _ in range(10**9):
+                    pass
+        for _ in range(10**9):
+            pass
+
+    before = resource.getrlimit(resource.RLIMIT_DATA), signal.getsignal(signal.SIGPROF)
+    with limits.enforced(), pytest.raises(limits.OverLimit):
+        limits.Budget(0.01).run(step)
     assert (resource.getrlimit(resource.RLIMIT_DATA), signal.getsignal(signal.SIGPROF)) == before
+    assert signal.getitimer(signal.ITIMER_PROF) == (0, 0)
 
 
 def test_findings_beyond_the_limit_are_owned_up_to(monkeypatch):

@@ -9,6 +9,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from types import FrameType
 from typing import NamedTuple, TypeVar
 
 MIB = 1 << 20
@@ -18,7 +19,7 @@ LARGEST_IGNORE_FILE = MIB
 # A file that is too large to parse is still searched this far for the name of a setting.
 SEARCHED_CHARS = 32 * MIB
 MOST_MEMORY = 768 * MIB
-MOST_FINDINGS = 50_000
+MOST_FINDINGS = 20_000
 
 # These are seconds of CPU time, so that a busy machine finds what an idle one does.
 READING_SECONDS = 10.0
@@ -64,16 +65,15 @@ class Budget:
     def run(self, step: Callable[[], _Result]) -> _Result:
         start = time.process_time()
         try:
-            signal.setitimer(signal.ITIMER_PROF, max(self._left / 2, 0.001))
-            try:
-                return step()
-            finally:
-                signal.setitimer(signal.ITIMER_PROF, 0)
+            # It repeats, since Python drops an error that is raised inside a finalizer.
+            signal.setitimer(signal.ITIMER_PROF, max(self._left / 2, 0.001), 0.05)
+            return _interruptible(step)
         except _OutOfTime:
             reason = "it takes too long to read"
         except MemoryError:
             reason = "it takes too much memory to read"
         finally:
+            signal.setitimer(signal.ITIMER_PROF, 0)
             self._left = max(self._left - (time.process_time() - start), 0)
         # Out here the first error is gone, and with it all that the step had built.
         raise OverLimit(reason)
@@ -83,8 +83,16 @@ class _OutOfTime(BaseException):
     """Like KeyboardInterrupt, it must pass through any library's `except Exception`."""
 
 
-def _interrupt(number: int, frame: object) -> None:
-    raise _OutOfTime
+def _interruptible(step: Callable[[], _Result]) -> _Result:
+    return step()
+
+
+def _interrupt(number: int, frame: FrameType | None) -> None:
+    """A signal that comes after its step has ended must not break the code that follows."""
+    while frame:
+        if frame.f_code is _interruptible.__code__:
+            raise _OutOfTime
+        frame = frame.f_back
 
 
 @contextmanager
