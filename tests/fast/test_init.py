@@ -11,6 +11,7 @@ from hosttune.cpuset import CpuSet
 from hosttune.data.workstation import container
 from hosttune.errors import Incomplete
 from hosttune.machine import cgroups
+from hosttune.machine.ports import Unit
 from hosttune.machine.recorded.devices import RecordedContainers
 from hosttune.machine.sysfs import CPU, CPUFREQ, EFFICIENCY_CPUS
 from tests.fast.box import PEAK, Box, cli
@@ -199,6 +200,70 @@ def test_pins_and_caps_that_disagree_are_pointed_out(box, capped, warning, chang
     assert {change[1:] for change in touched(result)} == changes
 
 
+@pytest.mark.parametrize(
+    ("capped", "advice"),
+    [
+        ("8-15,24-31", "To keep them uncapped, give them a lane of their own. If the lane's cap"),
+        ("4-15", "To keep them uncapped, give CPUs 4-15,20-31, which share their cores"),
+        ("3-15,19-31", "their own with `max_frequency: 4.512345 GHz`. If it was meant for all"),
+        ("15,31", "If the cap is a leftover, a max_frequency on any lane makes hosttune lift it"),
+        (PROTECTED, "move max_frequency to lane ci"),
+    ],
+)
+def test_a_disagreement_comes_with_what_to_do(box, capped, advice):
+    pin_as_the_reference(box)
+    box.set_policies(capped, "scaling_max_freq", 4_512_345)
+    warnings = init(box).stderr
+    assert advice in warnings
+    assert " at 4.51 GHz." in warnings
+
+
+def test_clocks_are_rounded_in_comments_and_exact_in_values(tmp_path):
+    box = Box(tmp_path, machine(8, 1, peak=5_752_929))
+    box.set_policies("0-7", "cpuinfo_min_freq", 624_194)
+    assert "run at 624 MHz to 5.75 GHz." in init(box).stdout
+    box.set_policies("4-7", "scaling_max_freq", 4_512_345)
+    result = init(box)
+    assert result.lanes["ci"]["max_frequency"] == "4.512345 GHz"
+    assert touched(result) == set()
+
+
+def test_no_cap_is_suggested_from_peaks_that_a_ranking_has_scaled(tmp_path):
+    box = Box(tmp_path, machine(8, 1))
+    for cpu in range(8):
+        for file in ("cpuinfo_max_freq", "scaling_max_freq"):
+            box.set_policies(str(cpu), file, 6_900_000 + 170_000 * cpu)
+    result = init(box)
+    assert result.lanes["protected"]["cores"] == "6-7"
+    assert "max_frequency" not in result.stdout
+    assert "peak by its ranking" in result.stdout
+
+
+def test_no_turbo_is_named_and_not_adopted_but_a_cap_below_it_is(tmp_path):
+    box = Box(tmp_path, machine(8, 1))
+    box.put({f"{CPU}/intel_pstate/no_turbo": 1})
+    box.set_policies("0-7", "scaling_driver", "intel_pstate")
+    for file in ("base_frequency", "scaling_max_freq"):
+        box.set_policies("0-7", file, 3_000_000)
+    result = init(box)
+    assert not any("max_frequency" in lane for lane in result.lanes.values())
+    assert "no_turbo" in result.stdout
+    assert "# max_frequency: 2.4 GHz" in result.stdout
+    box.set_policies("4-7", "scaling_max_freq", 2_000_000)
+    result = init(box)
+    assert [lane.get("max_frequency") for lane in result.lanes.values()] == [None, "2 GHz"]
+    assert (touched(result), result.stderr) == (set(), "")
+
+
+@pytest.mark.parametrize(("milliwatts", "text"), [(62_500, "62.5 W"), (1_000_125, "1000.125 W")])
+def test_a_power_limit_keeps_its_fraction_of_a_watt(tmp_path, milliwatts, text):
+    box = Box(tmp_path, machine(gpu_nodes=[0], watts=(50, 1200)))
+    box.replace(gpus=[box.recording().gpus[0]._replace(power_limit=milliwatts, persistence=True)])
+    result = init(box)
+    assert result.config["gpus"] == {"all": {"power_limit": text}}
+    assert touched(result) == set()
+
+
 def test_caps_alone_give_the_lanes_but_a_firmware_limit_does_not(box):
     box.set_policies("8-15,24-31", "scaling_max_freq", 3_000_000)
     lanes = init(box).lanes
@@ -283,6 +348,7 @@ def test_output_makes_its_folder_and_never_overwrites(box, tmp_path):
 
 
 NAMES = ["runner", "buildx_buildkit_a", "buildx_buildkit_b", "FORGEJO-ACTIONS-1", "vllm", "no", "9"]
+UNITS = ["user.slice", "user@7.service", "nginx.service", "gitlab-runner.service"]
 STEPS = (1_500_000, 2_300_000, 3_250_000)
 
 
@@ -328,6 +394,12 @@ def generated_machine(random):
                 cgroup_parent=parent if len(CpuSet.parse(files[f"{CPU}/online"])) > 1 else "",
             )
         )
+    for name in random.sample(UNITS, random.randint(0, len(UNITS))):
+        recording.units[name] = Unit(
+            active_state=random.choice(["active", "active", "inactive"]),
+            cgroup=f"/user.slice/{name}" if name.startswith("user@") else "",
+            cpus=random.choice(pins),
+        )
     for number, card in enumerate(recording.gpus or ()):
         limit = random.choice([600_000, 450_000, 450_500])
         recording.gpus[number] = card._replace(power_limit=limit)
@@ -340,12 +412,16 @@ def test_any_machine_gets_a_config_that_applies(tmp_path_factory, random):
     recording = generated_machine(random)
     box = Box(tmp_path_factory.mktemp("any"), recording)
     caps = set(box.policies())
+    units = {name: box.runs_on(name) for name in recording.units}
     init(box)
     box.apply()
     assert set(box.policies()) <= caps | {5_000_000, STEPS[-1]}, "it made up a cap"
     for old, new in zip(recording.gpus or (), box.recording().gpus or (), strict=True):
         assert new.power_limit == old.power_limit, "it made up a limit"
+    assert {name: box.runs_on(name) for name in units} == units, "it moved a unit"
     online = CpuSet.parse(recording.files[f"{CPU}/online"])
     for old in recording.containers:
         if old.running and not old.cgroup_parent and CpuSet() != old.cpus & online != online:
             assert box.container(old.name).cpus & online == old.cpus & online, "it moved a pin"
+    uncomment_suggestions(box)
+    box.apply("--dry-run")

@@ -2,58 +2,29 @@
 
 from collections.abc import Sequence
 
-from hosttune.advice.init.draft import CI, PROTECTED, Draft, DraftLane, listed
-from hosttune.advice.init.host import Found, Host
-from hosttune.advice.init.roles import COMPOSE_PROJECT, recognise
+from hosttune.advice.init.draft import CI, PROTECTED, Draft, DraftLane
+from hosttune.advice.init.host import Host
+from hosttune.advice.init.pins import adopt_pins
+from hosttune.advice.init.protected import point_out_far_memory, protect_the_best
 from hosttune.cpuset import EMPTY, CpuSet
-from hosttune.topology import EFFICIENCY, PERFORMANCE
 
 
 def draft_lanes(host: Host) -> Draft:
-    draft = Draft(warnings=[*host.warnings])
+    draft = Draft(warnings=[*host.warnings], tenant_warnings=[*host.tenant_warnings])
     for name, cpus in host.slices.items():
         if cpus and not cpus & draft.taken:
             draft.lanes.append(DraftLane(name, cpus, "Its slice is set so now.", pinned=True))
-    _adopt_pins(draft, host)
+    adopt_pins(draft, host)
     _divide_the_rest(draft, host)
+    has_room = True
     for name in host.slices:
-        if not draft.named(name):
-            _make_room(draft, host, name)
-    return draft
-
-
-def _adopt_pins(draft: Draft, host: Host) -> None:
-    pins: dict[CpuSet, list[Found]] = {}
-    for found in host.containers or ():
-        if found.pin and found.container.running and found.home not in host.slices:
-            pins.setdefault(found.pin, []).append(found)
-
-    def merit(pin: CpuSet) -> tuple[int, int, int]:
-        """Of pins that overlap, the one that leaves the fewest containers out wins."""
-        shut_out = sum(len(theirs) for other, theirs in pins.items() if other & pin)
-        return shut_out - 2 * len(pins[pin]), -len(pin), pin.lowest
-
-    chosen, taken = [], draft.taken
-    for pin in sorted(pins, key=merit):
-        if not pin & taken:
-            chosen.append(pin)
-            taken |= pin
-    for pin in sorted(chosen, key=lambda pin: pin.lowest):
-        first, names = pins[pin][0].container, [found.name for found in pins[pin]]
-        roles = [role.lane for found in pins[pin] if (role := recognise(found.container))]
-        wishes = [max(roles, key=roles.count)] if roles else []
-        name = draft.free_name(*wishes, first.labels.get(COMPOSE_PROJECT) or first.name)
-        lane = DraftLane(name, pin, f"Pinned here now: {listed(names)}.", pinned=True)
-        nodes = {found.container.memory_nodes for found in pins[pin]}
-        if nodes == {first.memory_nodes} and first.memory_nodes <= host.topology.memory_nodes:
-            lane.memory_nodes = first.memory_nodes
-        draft.lanes.append(lane)
-        shared = CpuSet.union(core.cpus for core in host.topology.cores if core.cpus & pin)
-        if siblings := (shared & host.topology.online) - pin:
-            draft.warnings.append(
-                f"Lane {name} copies a pin that splits cores: whatever runs on CPUs {siblings} "
-                "shares them. Write `cores` to give it every thread."
+        if not draft.named(name) and not (has_room := has_room and _make_room(draft, host, name)):
+            draft.tenant_warnings.append(
+                f"hosttune-{name}.slice holds processes, and no CPU is left for its lane. "
+                "Correct their cgroup_parent."
             )
+    point_out_far_memory(draft, host)
+    return draft
 
 
 def _divide_the_rest(draft: Draft, host: Host) -> None:
@@ -69,7 +40,7 @@ def _divide_the_rest(draft: Draft, host: Host) -> None:
     parts = {cap: cpus - isolated - touched for cap, cpus in sorted(by_cap.items())}
     parts = {cap: cpus for cap, cpus in parts.items() if cpus}
     if not draft.lanes and len(parts) == 1:
-        _protect_the_best(draft, host, *parts.values())
+        protect_the_best(draft, host, *parts.values())
         parts = {}
     uncapped = parts.pop(0, EMPTY)
     for cpus in parts.values():
@@ -85,38 +56,8 @@ def _divide_the_rest(draft: Draft, host: Host) -> None:
             draft.lanes.append(DraftLane(draft.free_name("aside"), left, reason))
 
 
-def _protect_the_best(draft: Draft, host: Host, cpus: CpuSet) -> None:
-    cores = [core for core in host.topology.cores if core.cpus & cpus]
-    if len(cores) == 1:
-        draft.lanes.append(DraftLane("shared", cpus, "One core cannot be divided."))
-        return
-    fast = sum(core.kind == PERFORMANCE for core in cores)
-    is_hybrid = 0 < fast < len(cores)
-    count = min(fast, len(cores) // 2) if is_hybrid else max(1, len(cores) // 4)
-    # Among equals, the lane stays in as few caches and nodes as it can.
-    cores.sort(
-        key=lambda core: (
-            core.kind == EFFICIENCY,
-            -host.ranks.get((core.cpus & cpus).lowest, 0),
-            (core.socket, core.l3, core.node),
-        )
-    )
-    best = CpuSet.union(core.cpus for core in cores[:count]) & cpus
-    # With whole policies, the other lane can be capped alone.
-    widened = CpuSet.union(group for group in host.clock_groups if group & best) & cpus
-    if is_hybrid:
-        reason = "Performance cores, for what must answer quickly."
-    elif host.ranked_by:
-        reason = f"The best-binned cores by {host.ranked_by}, for what must answer quickly."
-    else:
-        reason = "For what must answer quickly. All cores rank alike, so these are the first."
-    best = best if widened == cpus else widened
-    draft.lanes.append(DraftLane(PROTECTED, best, reason))
-    draft.lanes.append(DraftLane(CI, cpus - best, "Builds, and other work that can wait."))
-
-
-def _make_room(draft: Draft, host: Host, name: str) -> None:
-    """A slice that holds processes must have a lane, or every pass fails."""
+def _make_room(draft: Draft, host: Host, name: str) -> bool:
+    """A slice that holds processes must have a lane, or every pass fails. False if none is left."""
     reason = f"hosttune-{name}.slice holds processes, so the lane must exist. Check its size."
     cores = [core.cpus for core in host.topology.cores]
     threads = [CpuSet([cpu]) for cpu in host.topology.online]
@@ -129,10 +70,8 @@ def _make_room(draft: Draft, host: Host, name: str) -> None:
     elif part := _split_off(donors, threads) or _one_free_cpu(draft, host):
         draft.lanes.append(DraftLane(name, part, reason))
     else:
-        draft.warnings.append(
-            f"hosttune-{name}.slice holds processes, and no CPU is left for its lane. "
-            "Correct their cgroup_parent."
-        )
+        return False
+    return True
 
 
 def _one_free_cpu(draft: Draft, host: Host) -> CpuSet:

@@ -58,8 +58,7 @@ def recognise(container: Container) -> Role | None:
     def mentions(pattern: str) -> bool:
         return any(re.search(pattern, text.replace("_", "-"), re.IGNORECASE) for text in texts)
 
-    project = container.labels.get(COMPOSE_PROJECT)
-    family = ContainerRule("label", escape(project), COMPOSE_PROJECT) if project else None
+    family = by_project(container)
     for pattern, jobs in _RUNNERS.items():
         if mentions(pattern):
             return Role(CI, "a CI runner", family, (*jobs, _BUILDX))
@@ -70,6 +69,11 @@ def recognise(container: Container) -> Role | None:
     if mentions(_MODEL_SERVERS):
         return Role(PROTECTED, "a model server", family)
     return Role(PROTECTED, "part of a compose project", family) if family else None
+
+
+def by_project(container: Container) -> ContainerRule | None:
+    project = container.labels.get(COMPOSE_PROJECT)
+    return ContainerRule("label", escape(project), COMPOSE_PROJECT) if project else None
 
 
 def by_name(container: Container) -> ContainerRule:

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 import yaml
 
 from hosttune.advice.init.caps import can_hold, clocks_alone
-from hosttune.advice.init.draft import CI, Draft, DraftLane, listed
+from hosttune.advice.init.draft import CI, Draft, DraftLane, listed, rounded_clock
 from hosttune.advice.init.host import Host
 from hosttune.config.values import gpu_key
 from hosttune.cpuset import CpuSet
@@ -17,6 +17,10 @@ from hosttune.topology import Card, Topology
 
 WIDTH = 80
 REMARK_COLUMN = 32
+MOST_TENANT_CHECKS = 30
+
+# The words that YAML 1.1 reads as something other than text.
+_KEYWORDS = frozenset({"yes", "no", "true", "false", "on", "off", "null"})
 
 
 def config_text(draft: Draft, host: Host) -> str:
@@ -25,7 +29,7 @@ def config_text(draft: Draft, host: Host) -> str:
     for lane in sorted(draft.lanes, key=lambda lane: lane is rest):
         lines += _comment(lane.reason, 2)
         lines += [f"  {_scalar(lane.name)}:", _extent(lane, lane is rest, host.topology)]
-        lines += [*_cap(lane, host), *_containers(lane, host)]
+        lines += [*_cap(lane, host), *_containers(lane, host), *_units(lane)]
         lines += [f"    memory_nodes: [{lane.memory_nodes}]"] if lane.memory_nodes else []
     if draft.unplaced:
         lines += _comment(
@@ -52,7 +56,15 @@ def _heading(draft: Draft, topology: Topology) -> Iterator[str]:
         facts.append(f"CPUs {isolated} are isolated (isolcpus), and stay in no lane.")
     if not topology.policies:
         facts.append("There is no cpufreq driver, so no lane can have a max_frequency.")
-    for paragraph in (*facts, *(f"CHECK: {warning}" for warning in draft.warnings)):
+    if limit := max((policy.turbo_limit for policy in topology.policies), default=0):
+        facts.append(
+            f"Turbo is switched off by intel_pstate's no_turbo, which holds the clocks to "
+            f"{rounded_clock(limit)} at most. That is not a cap, so this file does not adopt it."
+        )
+    checks = [*draft.warnings, *draft.tenant_warnings[:MOST_TENANT_CHECKS]]
+    if more := len(draft.tenant_warnings[MOST_TENANT_CHECKS:]):
+        checks.append(f"`hosttune init` prints {more:,} more about single tenants on stderr.")
+    for paragraph in (*facts, *(f"CHECK: {check}" for check in checks)):
         yield "#"
         yield from _comment(paragraph)
 
@@ -100,13 +112,20 @@ def _cap(lane: DraftLane, host: Host) -> Iterator[str]:
     if not clocks_alone(host, lane.cpus):
         yield from _comment("It shares a clock with other CPUs, so it cannot be capped alone.", 4)
         return
-    fastest = max(policies, key=lambda policy: policy.peak)
+    if not all(policy.true_peak for policy in policies):
+        yield from _comment(
+            "This kernel scales each core's peak by its ranking, so the peaks are no real clocks, "
+            "and no cap is suggested. `hosttune sweep` prices one.",
+            4,
+        )
+        return
+    fastest = max(policies, key=lambda policy: policy.ceiling)
     floor = max(policy.floor for policy in policies)
-    cap = max(floor, fastest.peak * 4 // 5 // 100_000 * 100_000)
+    cap = max(floor, fastest.ceiling * 4 // 5 // 100_000 * 100_000)
     # From a table's top step the hardware boosts, so only a lower one binds.
     cap = max((step for step in fastest.steps[:-1] if step <= cap), default=cap)
-    if cap < fastest.peak and can_hold(host, lane.cpus, cap):
-        span = f"{format_frequency(floor)} to {format_frequency(fastest.peak)}"
+    if cap < fastest.ceiling and can_hold(host, lane.cpus, cap):
+        span = f"{rounded_clock(floor)} to {rounded_clock(fastest.ceiling)}"
         yield from _comment(f"These cores run at {span}. `hosttune sweep` prices a cap:", 4)
         yield f"    # max_frequency: {format_frequency(cap)}"
 
@@ -123,6 +142,13 @@ def _containers(lane: DraftLane, host: Host) -> Iterator[str]:
     for rule, what in lane.rules.items():
         key = "label: " if rule.label else ""
         yield _remarked(f"      - {key}{_scalar(str(rule).removeprefix(key))}", what)
+
+
+def _units(lane: DraftLane) -> Iterator[str]:
+    if lane.units:
+        yield "    units:"
+    for name, what in lane.units.items():
+        yield _remarked(f"      - {_scalar(name)}", what)
 
 
 def _gpus(cards: Sequence[Card]) -> Iterator[str]:
@@ -148,11 +174,7 @@ def _gpus(cards: Sequence[Card]) -> Iterator[str]:
 
 def _has_own_limit(card: Card) -> bool:
     limit = card.power_limit
-    return (
-        limit != card.default_limit
-        and card.min_limit <= limit <= card.max_limit
-        and (limit % 1000 == 0)
-    )
+    return limit != card.default_limit and card.min_limit <= limit <= card.max_limit
 
 
 def _key(card: Card) -> str:
@@ -164,13 +186,13 @@ def _key(card: Card) -> str:
 
 
 def _scalar(text: str) -> str:
-    if re.fullmatch("[A-Za-z][A-Za-z0-9_.=-]*", text) and yaml.safe_load(text) == text:
+    if re.fullmatch("[A-Za-z][A-Za-z0-9_.=@-]*", text) and text.lower() not in _KEYWORDS:
         return text
     return yaml.safe_dump(text, default_style='"', width=2**20).strip()
 
 
 def _remarked(line: str, remark: str) -> str:
-    return f"{line:{REMARK_COLUMN - 2}}  # {remark}"
+    return f"{line:{REMARK_COLUMN - 2}}  # {remark}" if remark else line
 
 
 def _comment(text: str, indent: int = 0) -> list[str]:
