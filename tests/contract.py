@@ -5,15 +5,21 @@ hosttune-contract.slice), the stopped container `stopped`, lab-contract.service 
 Run as a program, it prints what the live machine gives at each step.
 """
 
+import errno
 import json
+import os
 import sys
 
 from hosttune.cpuset import CpuSet
+from hosttune.errors import Incomplete
 from hosttune.machine import cgroups, sysfs
 
 SERVICE, SLICE = "lab-contract.service", "hosttune-contract.slice"
+MODE_FILES = {"governor": sysfs.GOVERNOR_FILE, "preference": sysfs.PREFERENCE_FILE}
+SETTLE_SECONDS = 10
 
-# Each step: what is done, what is then read, and the value that it has.
+# Each step: what is done, what is then read, and the value that it has. No cap reads as the one
+# before it did, so a write that has yet to take effect is never taken for one that has.
 RANGE = [
     (("cap", 4_512_345), ("cap",), 4_512_345),
     (("cap", 100), ("cap",), 600_000),
@@ -26,6 +32,41 @@ TABLE = [
     (("cap", 2_800_000), ("cap",), 2_800_000),
     (("cap", 100), ("cap",), 2_200_000),
     (("cap", sysfs.UNCAPPED), ("cap",), 5_000_000),
+]
+# acpi-cpufreq's table ends at the base clock, below the peak that boost reaches.
+TABLE_BELOW_PEAK = [
+    (("cap", 3_000_000), ("cap",), 2_800_000),
+    (("cap", 4_500_000), ("cap",), 4_300_000),
+    (("cap", 100), ("cap",), 2_200_000),
+    (("cap", 3_400_000), ("cap",), 3_400_000),
+    (("cap", sysfs.UNCAPPED), ("cap",), 4_300_000),
+]
+# The modes read as [governor, preference]. A write that is refused puts its errno in front.
+ALL_PREFERENCES = ["balance_performance", "balance_power", "default", "performance", "power"]
+PREFERENCES = [
+    (("nothing",), ("modes",), ["powersave", "balance_performance"]),
+    (("preference", "power"), ("modes",), ["powersave", "power"]),
+    (("preference", "thrifty"), ("modes",), ["EINVAL", "powersave", "power"]),
+    (("governor", "turbo"), ("modes",), ["EINVAL", "powersave", "power"]),
+    (("governor", "schedutil"), ("modes",), ["EINVAL", "powersave", "power"]),
+    (("governor", "ondemand"), ("modes",), ["EINVAL", "powersave", "power"]),
+    (("governor", "performance"), ("modes",), ["performance", "performance"]),
+    (("nothing",), ("offered", "preferences"), ["performance"]),
+    (("preference", "power"), ("modes",), ["EBUSY", "performance", "performance"]),
+    (("preference", "performance"), ("modes",), ["performance", "performance"]),
+    (("governor", "powersave"), ("modes",), ["powersave", "performance"]),
+    (("nothing",), ("offered", "preferences"), ALL_PREFERENCES),
+    (("preference", "default"), ("modes",), ["powersave", "balance_performance"]),
+]
+# Debian builds in two governors. The kernel loads another's module when it is asked for.
+GOVERNORS = [
+    (("nothing",), ("offered", "governors"), ["performance", "schedutil"]),
+    (("governor", "performance"), ("modes",), ["performance", ""]),
+    (("governor", "turbo"), ("modes",), ["EINVAL", "performance", ""]),
+    (("governor", "ondemand"), ("modes",), ["ondemand", ""]),
+    (("nothing",), ("offered", "governors"), ["ondemand", "performance", "schedutil"]),
+    (("preference", "power"), ("modes",), ["ENOENT", "ondemand", ""]),
+    (("governor", "schedutil"), ("modes",), ["schedutil", ""]),
 ]
 # A tenant reads as [stored, effective].
 TENANTS = [
@@ -47,7 +88,14 @@ TENANTS = [
     (("gpu", [["persistence", 1], ["power_limit", 450_000]]), ("gpu",), [450_000, True]),
     (("gpu", [["power_limit", 100_000]]), ("gpu",), [450_000, True]),
 ]
-SUITES = {"range": RANGE, "table": TABLE, "tenants": TENANTS}
+SUITES = {
+    "range": RANGE,
+    "table": TABLE,
+    "table-below-peak": TABLE_BELOW_PEAK,
+    "preferences": PREFERENCES,
+    "governors": GOVERNORS,
+    "tenants": TENANTS,
+}
 
 
 def expected(*names):
@@ -57,16 +105,37 @@ def expected(*names):
 def play(machine, *names):
     ids = {c.name: c.id for c in machine.containers.list()} if "tenants" in names else {}
     readings = []
-    for action, reading, _ in (step for name in names for step in SUITES[name]):
-        act(machine, ids, *action)
-        readings.append(read(machine, ids, *reading))
+    for action, reading, value in (step for name in names for step in SUITES[name]):
+        refusal = act(machine, ids, *action)
+        if action[0] == "cap":
+            await_cap(machine, value)
+        found = read(machine, ids, *reading)
+        readings.append([refusal, *found] if refusal else found)
     return readings
 
 
+def await_cap(machine, khz):
+    """The kernel applies a cap later, from a work queue."""
+    deadline = machine.clock.monotonic() + SETTLE_SECONDS
+    while sysfs.read_cap(machine.files, "policy0") != khz and machine.clock.monotonic() < deadline:
+        machine.clock.sleep(0.01)
+
+
+def write_mode(machine, setting, name):
+    """Returns the name of the errno, if the write is refused."""
+    try:
+        machine.files.write(sysfs.policy_path("policy0", MODE_FILES[setting]), name)
+    except Incomplete as error:
+        known = (errno.EBUSY, errno.EINVAL, errno.ENOENT)
+        return next((errno.errorcode[n] for n in known if os.strerror(n) in str(error)), str(error))
+    return None
+
+
 def act(machine, ids, verb, *arguments):
+    if verb in MODE_FILES:
+        return write_mode(machine, verb, *arguments)
     if verb == "cap":
         machine.files.write(sysfs.policy_path("policy0", sysfs.CAP_FILE), str(arguments[0]))
-        machine.clock.sleep(0.3)
     elif verb == "container":
         machine.containers.pin(ids[arguments[0]], "cpus", CpuSet.parse_or_empty(arguments[1]))
     elif verb == "cgroup":
@@ -76,11 +145,17 @@ def act(machine, ids, verb, *arguments):
         machine.units.pin(arguments[0], "cpus", CpuSet.parse_or_empty(arguments[1]))
     elif verb == "gpu":
         machine.gpus.write({1: arguments[0]})
+    return None
 
 
 def read(machine, ids, noun, name=None):
     if noun == "cap":
         return sysfs.read_cap(machine.files, "policy0")
+    if noun == "modes":
+        modes = sysfs.read_modes(machine.files, "policy0")
+        return [modes.governor, modes.preference]
+    if noun == "offered":
+        return sorted(getattr(sysfs.read_modes(machine.files, "policy0"), name))
     if noun == "gpu":
         (card,) = machine.gpus.read([1])
         return [card.power_limit, card.persistence]

@@ -30,7 +30,9 @@ done </proc/mounts
 
 unit_files=(/{{etc,run,usr/local/lib}}/systemd/system/{{,*.wants/}}{{hosttune,lab-}}*)
 if any "${{unit_files[@]}}" /usr/lib/systemd/system/hosttune*; then
-  systemctl stop 'hosttune*.timer' 'hosttune*.service'
+  # The timer first, or it could start another pass while the service stops.
+  systemctl stop 'hosttune*.timer'
+  systemctl stop 'hosttune*.service'
 fi
 
 # While logind listens, systemd sends it every change to every unit.

@@ -3,7 +3,7 @@
 import subprocess
 from contextlib import contextmanager
 
-from tests.vm.guest import LAB, PEAK_KHZ
+from tests.vm.guest import CPUFREQ, LAB, PEAK_KHZ
 
 PYTHON = "/opt/hosttune/bin/python"
 CAP_KHZ = 4_500_000
@@ -45,13 +45,19 @@ def set_online(guest, state, *cpus):
     guest.sh(";".join(f"echo {state:d} >/sys/devices/system/cpu/cpu{n}/online" for n in cpus))
 
 
+def set_cap(guest, khz, *policies):
+    """Writes a cap by hand. The kernel applies it later, so this waits until it shows."""
+    guest.sh(";".join(f"echo {khz} >{CPUFREQ}/policy{n}/scaling_max_freq" for n in policies))
+    guest.becomes(lambda: {*map(guest.caps().get, policies)}, {khz})
+
+
 def set_gpu(guest, index, name, value):
     guest.write(f"/dev/labgpu/{index}/{name}", f"{value}\n")
 
 
 def hurry_the_timer(guest):
-    """The same timer and service, at a pace that a test can wait for. Call it before `install`."""
-    faster = "[Timer]\nOnCalendar=\nOnCalendar=*:*:0/15\n"
+    """Adds more times to the shipped timer's own. Call it before `install`."""
+    faster = "[Timer]\nOnCalendar=*:*:0/15\n"
     guest.write("/run/systemd/system/hosttune.timer.d/faster.conf", faster)
 
 

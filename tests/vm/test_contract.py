@@ -3,9 +3,12 @@
 import json
 from pathlib import Path
 
+import pytest
+
 from hosttune.machine.recorded import RecordedMachine
 from hosttune.machine.recorded.format import load_recording
 from tests import contract
+from tests.vm.drivers import ACPI, EPP, PASSIVE, needs_firmware
 from tests.vm.hosts import PYTHON
 
 
@@ -15,11 +18,12 @@ def both_machines_agree(guest, tmp_path, *suites):
     program = Path(contract.__file__).read_text()
     live = json.loads(guest.sh(f"{PYTHON} - {' '.join(suites)}", input=program).stdout)
     recorded = contract.play(RecordedMachine(load_recording(str(tmp_path / "lab.json"))), *suites)
-    assert live == recorded == contract.expected(*suites)
+    assert live == contract.expected(*suites)
+    assert recorded == live
     return snapshot
 
 
-def test_caps_tenants_and_gpus(guest, tmp_path):
+def test_caps_preferences_tenants_and_gpus(guest, tmp_path):
     labels = ["--label=token=hunter2", "--label=com.docker.compose.project=prod"]
     guest.container(
         "plain", "--env=PASSWORD=hunter2", *labels, command=["sh", "-c", "sleep inf # hunter2"]
@@ -27,11 +31,25 @@ def test_caps_tenants_and_gpus(guest, tmp_path):
     guest.container("member", f"--cgroup-parent={contract.SLICE}")
     guest.sh("docker create --name stopped --network host busybox true")
     guest.service(contract.SERVICE)
-    snapshot = both_machines_agree(guest, tmp_path, "range", "tenants")
+    snapshot = both_machines_agree(guest, tmp_path, "range", "preferences", "tenants")
     assert "hunter2" not in snapshot
     assert '"com.docker.compose.project": "prod"' in snapshot
 
 
 def test_a_frequency_table(guest, tmp_path):
-    guest.sh("rmmod labfreq; modprobe labfreq stepped=1 span=2")
-    both_machines_agree(guest, tmp_path, "table")
+    guest.sh("labdriver labfreq stepped=1 span=2")
+    both_machines_agree(guest, tmp_path, "table", "governors")
+
+
+@needs_firmware
+@pytest.mark.parametrize(
+    ("driver", "caps", "modes"),
+    [
+        (EPP, "range", "preferences"),
+        (PASSIVE, "range", "governors"),
+        (ACPI, "table-below-peak", "governors"),
+    ],
+)
+def test_a_vendors_driver(guest, tmp_path, driver, caps, modes):
+    guest.sh(f"labdriver {driver}")
+    assert f'"{driver}\\n"' in both_machines_agree(guest, tmp_path, caps, modes)
