@@ -2,14 +2,23 @@ PYTHON ?= python3
 BIN := .venv/bin
 VENV := .venv/.ready
 GUEST_PACKAGE_TESTS := tests/vm/test_packages.py tests/vm/test_pip_sources.py
+# Only an x86-64 guest has the vendors' drivers. Any other shows the install and the timer.
+ifeq ($(shell uname -m),x86_64)
+MAIN_JOB := tests/vm/test_drivers.py::test_the_main_job[amd-pstate-epp]
+else
+MAIN_JOB := tests/vm/test_installed.py::test_the_timer_heals_with_one_line_and_goes_on_in_silence
+endif
 
-.PHONY: bench test-alerts deb dist test-packages lint-workflows demo test test-vm lint
+.PHONY: bench test-alerts deb dist test-packages lint-workflows demo test test-main-job test-vm lint
 
 demo: $(BIN)/hosttune
 	$(BIN)/hosttune demo
 
 test: $(VENV)
 	$(BIN)/pytest -q
+
+test-main-job: $(VENV)
+	$(BIN)/pytest -v --durations=2 '$(MAIN_JOB)'
 
 test-vm: $(VENV)
 	$(BIN)/pytest -v --durations=10 tests/vm $(addprefix --ignore=,$(GUEST_PACKAGE_TESTS))

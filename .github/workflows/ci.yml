@@ -16,8 +16,8 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        # Together, the targets of .ci/run.
-        targets: [lint lint-workflows test test-alerts, test-packages, test-vm]
+        # The targets of .ci/run, and beside them the two long suites that it leaves out.
+        targets: [lint lint-workflows test test-alerts test-main-job, test-packages, test-vm]
     env:
       TARGETS: ${{ matrix.targets }}
       PACKAGE_SUITES: bookworm trixie jammy noble
