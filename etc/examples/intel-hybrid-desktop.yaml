@@ -14,6 +14,7 @@ lanes:
     cores: {kind: efficiency}
     max_frequency: 3 GHz
     # An energy preference needs powersave: the performance governor allows no other.
+    # Remove this line if the driver is intel_cpufreq: there, powersave is the minimum clock.
     governor: powersave
     energy_preference: balance_power
     containers: ["buildx_buildkit_*", gitlab-runner, label: com.gitlab.gitlab-runner.managed=true]

@@ -5,18 +5,21 @@ from typing import NamedTuple
 
 from hosttune.advice.optional import cards_if_any, containers_if_any
 from hosttune.change import Tenant
+from hosttune.controls import caps
 from hosttune.controls.containers import ContainerPins
 from hosttune.controls.gpus import GpuSettings
+from hosttune.cpuset import EMPTY, CpuSet
 from hosttune.errors import Incomplete
+from hosttune.layout.binding import outside_limits
 from hosttune.layout.gpus import Wish, resolve_gpus
 from hosttune.layout.model import Lane
 from hosttune.ledger import UNITS, Ledger
 from hosttune.machine.ports import Machine
-from hosttune.machine.sysfs import read_limits
+from hosttune.machine.sysfs import UNCAPPED, read_limits, read_platform
 from hosttune.reconcile.preview import preview
 from hosttune.reconcile.report import Report
 from hosttune.reconcile.survey import Request, Survey
-from hosttune.topology import Card, Topology
+from hosttune.topology import Card, Platform, Topology
 
 IN_PLACE, OUT_OF_PLACE, UNKNOWN = "in place", "out of place", "unknown"
 
@@ -42,6 +45,14 @@ class Gpu(NamedTuple):
         return is_right and not card.error
 
 
+class OddLimit(NamedTuple):
+    """CPUs whose limit is not their lane's."""
+
+    cpus: CpuSet
+    limit: int | None
+    is_foreign: bool  # something else holds them lower, and a pass would leave that so
+
+
 class Healers(NamedTuple):
     timer: str
     next_run: str
@@ -58,6 +69,25 @@ class Status(NamedTuple):
     unassigned: Sequence[str] | None  # None where containers cannot be listed
     gpus: Sequence[Gpu]
     healers: Healers
+    platform: Platform
+
+    def odd_limits(self, lane: Lane) -> list[OddLimit]:
+        changing = CpuSet.union(
+            line.change.cpus
+            for line in self.report.lines
+            if line.change.key.setting == caps.SETTING
+        )
+        cap, groups = lane.max_frequency, dict[tuple[int | None, bool], CpuSet]()
+        for policy in (policy for policy in self.topology.policies if policy.cpus & lane.cpus):
+            limit, expected = (
+                self.limits.get(policy.cpus.lowest),
+                policy.settles_on(cap or UNCAPPED),
+            )
+            reading = limit or policy.settles_on(UNCAPPED)
+            if not expected <= reading <= max(expected, cap or 0):
+                key = limit, reading < expected and not policy.cpus & changing
+                groups[key] = groups.get(key, EMPTY) | (policy.cpus & lane.cpus)
+        return [OddLimit(cpus, *key) for key, cpus in groups.items()]
 
 
 def read_status(machine: Machine, config_path: str) -> Status:
@@ -65,6 +95,8 @@ def read_status(machine: Machine, config_path: str) -> Status:
     report, survey = preview(machine, Request(config_path))
     context = survey.context
     limits = read_limits(machine.files, context.topology.policies)
+    platform = read_platform(machine.files, context.topology)
+    report.notes += outside_limits(context.topology.policies, platform)
     return Status(
         report=report,
         topology=context.topology,
@@ -80,6 +112,7 @@ def read_status(machine: Machine, config_path: str) -> Status:
         unassigned=_unassigned(survey, report.notes),
         gpus=_gpus(survey, report.notes),
         healers=_healers(machine, report.notes),
+        platform=platform,
     )
 
 

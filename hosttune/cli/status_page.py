@@ -9,12 +9,10 @@ from rich.text import Text
 from hosttune.advice import status as states
 from hosttune.advice.status import IN_PLACE, OUT_OF_PLACE, UNKNOWN, Gpu, Status
 from hosttune.cli.status_map import Mark, core_map, lane_marks, legend
-from hosttune.cpuset import EMPTY, CpuSet
 from hosttune.errors import printable
 from hosttune.layout.model import Lane
 from hosttune.ledger import FREQUENCY
 from hosttune.machine.ports import CPUS
-from hosttune.machine.sysfs import UNCAPPED
 from hosttune.quantities import format_duration, format_frequency, format_power
 from hosttune.topology import Policy
 
@@ -116,30 +114,30 @@ def _lane_rows(status: Status, lane: Lane) -> Iterator[Row]:
 def _clock_rows(status: Status, lane: Lane) -> Iterator[Row]:
     policies = [policy for policy in status.topology.policies if policy.cpus & lane.cpus]
     cap = lane.max_frequency
-    others: dict[int | None, CpuSet] = {}
-    for policy in policies:
-        limit = status.limits.get(policy.cpus.lowest)
-        expected = (cap, policy.settles_on(cap or UNCAPPED))
-        if (limit or policy.settles_on(UNCAPPED)) not in expected:
-            others[limit] = others.get(limit, EMPTY) | (policy.cpus & lane.cpus)
+    others = status.odd_limits(lane)
     if cap:
         steps = {policy.settles_on(cap) for policy in policies if policy.steps} - {cap}
         rounded = f" (the table's step is {format_frequency(max(steps))})" if steps else ""
         yield "cap", GOOD if policies and not others else "", format_frequency(cap) + rounded
     elif policies:
-        yield "cap", "", f"none; {_peak(policies)}"
-    for limit, cpus in others.items():
+        yield "cap", "", f"none; {_peak(policies, status.platform.max_perf_pct)}"
+    for cpus, limit, is_foreign in others:
         now = f"limited to {format_frequency(limit)}" if limit else "uncapped"
         subject = "every core is" if cpus == lane.cpus else f"CPUs {cpus} are"
-        yield "differs", ODD if limit else BAD, f"{subject} {now}"
+        if is_foreign:
+            yield "held", ODD, f"{subject} {now} by something other than hosttune"
+        else:
+            yield "differs", ODD if limit else BAD, f"{subject} {now}"
 
 
-def _peak(policies: Sequence[Policy]) -> str:
+def _peak(policies: Sequence[Policy], percent: int) -> str:
     fastest = max(policies, key=lambda policy: policy.ceiling)
     if not fastest.true_peak:
         return "peak unknown: the kernel scales it by each core's ranking"
-    why = " while no_turbo is set" if fastest.turbo_limit else ""
-    return f"peak {format_frequency(round(fastest.ceiling, -4))}{why}"
+    peak, why = fastest.ceiling, " while no_turbo is set" if fastest.turbo_limit else ""
+    if (share := fastest.peak * percent // 100) < peak:
+        peak, why = max(share, fastest.floor), f" while max_perf_pct is {percent}"
+    return f"peak {format_frequency(round(peak, -4))}{why}"
 
 
 def _gpu_row(gpu: Gpu) -> Row:
@@ -168,6 +166,8 @@ def _health_rows(status: Status) -> Iterator[Row]:
     if report.lines:
         count = _count(len(report.lines), "difference")
         yield "config", ODD, f"{count}; see `hosttune apply --dry-run`"
+    elif not report.failures and _is_held(status):
+        yield "config", ODD, "nothing to apply, but something else holds clocks down"
     elif not report.failures:
         yield "config", GOOD, "the host matches it"
     for pause in report.pauses:
@@ -185,6 +185,10 @@ def _health_rows(status: Status) -> Iterator[Row]:
         yield "last pass", "", "none yet"
     yield from (("note", "", note) for note in report.notes)
     yield from (("error", BAD, error) for error in report.errors)
+
+
+def _is_held(status: Status) -> bool:
+    return status.platform.max_perf_pct < 100 or any(map(status.odd_limits, status.lanes))
 
 
 def _table(console: Console, rows: Sequence[Row], indent: int = 0) -> Iterator[Text]:

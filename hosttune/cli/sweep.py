@@ -70,7 +70,8 @@ def run_options(function: Command) -> Command:
             "--max-temperature",
             "max_celsius",
             type=Parsed("celsius", parse_temperature),
-            help="Stop at this: else 5 °C under the sensor's critical value, else 90 °C.",
+            help="Stop at this: else 5 °C under the sensor's critical value, else 90 °C, "
+            "or 100 °C on Zen.",
         ),
         click.option(
             "-o",

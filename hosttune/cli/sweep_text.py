@@ -25,6 +25,7 @@ def result_lines(sweep: Sweep) -> Iterator[str]:
     rows = [[*cells[0]], *([*row.values()] for row in cells)]
     yield from columns(rows, left=(0, len(rows[0]) - 1))
     yield ""
+    yield from _warning_lines(sweep)
     yield from _knee_lines(sweep)
 
 
@@ -41,6 +42,7 @@ def comparison_lines(sweeps: Named, as_markdown: bool) -> Iterator[str]:
     letters = [chr(ord("A") + number) for number in range(len(sweeps))]
     legend = [
         [f"{letter}: {path}: {_title(sweep)}", _machine(sweep), *_knee_lines(sweep)]
+        + [*_warning_lines(sweep)]
         + ([f"unfinished: {sweep.stopped}"] if sweep.stopped else [])
         for letter, (path, sweep) in zip(letters, sweeps, strict=True)
     ]
@@ -98,6 +100,10 @@ def _compared_cells(sweep: Sweep) -> dict[str, dict[str, str]]:
 
 def _against(sweep: Sweep, point: Point, curve: Sequence[Point]) -> str:
     return "" if point is curve[0] else analysis.describe(sweep, point, curve[0]) or MISSING
+
+
+def _warning_lines(sweep: Sweep) -> Iterator[str]:
+    return (warning for step in sweep.steps for warning in analysis.warnings(sweep, step))
 
 
 def _knee_lines(sweep: Sweep) -> Iterator[str]:

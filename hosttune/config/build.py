@@ -9,7 +9,6 @@ from hosttune.config.model import Config, ContainerRule, GpuConfig, LaneConfig, 
 from hosttune.cpuset import EMPTY, CpuSet
 from hosttune.errors import BadValue, Place, Problem, did_you_mean, quoted
 from hosttune.quantities import parse_frequency
-from hosttune.topology import PERFORMANCE
 
 Value = TypeVar("Value")
 
@@ -44,14 +43,14 @@ class Builder:
         cores = fields.get("cores")
         rest = bool(cores and _is_rest(cores))
         parts = cores.items or [cores] if cores else []
-        lane = LaneConfig(
+        return LaneConfig(
             name=name,
             places={"": place} | {key: value.place for key, value in fields.items()},
             cores=EMPTY if rest else self.extent(cores, "cores"),
             selectors=tuple(self.selector(part) for part in parts if part.value == part.fields),
             rest=rest,
             cpus=self.extent(fields.get("cpus"), "cpus"),
-            max_frequency=self.value(fields.get("max_frequency"), parse_frequency),
+            max_frequency=self.value(fields.get("max_frequency"), _cap),
             containers=self.each(fields.get("containers"), self.container_rule),
             other_containers=bool(self.value(fields.get("other_containers"), values.boolean)),
             units=self.each(fields.get("units"), lambda unit: self.value(unit, values.unit_name)),
@@ -59,11 +58,6 @@ class Builder:
             governor=self.value(fields.get("governor"), values.governor),
             energy_preference=self.value(fields.get("energy_preference"), values.energy_preference),
         )
-        if lane.governor == PERFORMANCE and lane.energy_preference not in (None, PERFORMANCE):
-            what = "the performance governor allows no other energy preference"
-            fix = "write `governor: powersave`, or remove the preference"
-            self.refuse(lane.places["energy_preference"], what, fix)
-        return lane
 
     def extent(self, node: Node | None, key: str) -> CpuSet:
         if node is None:
@@ -149,6 +143,10 @@ class Builder:
 
     def refuse(self, place: Place, what: str, fix: str) -> None:
         self.problems.append(Problem(what, fix, place))
+
+
+def _cap(text: str) -> int | None:
+    return None if text.lower() == "none" else parse_frequency(text)
 
 
 def _is_rest(node: Node) -> bool:

@@ -5,11 +5,22 @@ from collections.abc import Sequence
 from hosttune.change import Change, Effect, Outcome, Phase, Plan, Remark, Result
 from hosttune.controls.base import Control, Errors
 from hosttune.errors import Incomplete
+from hosttune.layout import binding
 from hosttune.layout.model import Lane
-from hosttune.ledger import FREQUENCY, Key
-from hosttune.machine.sysfs import CAP_FILE, CPU, UNCAPPED, policy_path, read_cap, read_list
+from hosttune.ledger import FREQUENCY, Entry, Key
+from hosttune.machine.ports import read_text
+from hosttune.machine.sysfs import (
+    CAP_FILE,
+    CPU,
+    GOVERNOR_FILE,
+    UNCAPPED,
+    policy_path,
+    read_cap,
+    read_list,
+    read_platform,
+)
 from hosttune.quantities import format_frequency
-from hosttune.topology import Policy
+from hosttune.topology import Platform, Policy
 
 SETTING = "max_frequency"
 
@@ -31,6 +42,12 @@ class Caps(Control):
             for name in self.policies
             if self.in_use or _key(name) in entries
         }
+        files, topology = self.machine.files, self.context.topology
+        self.platform = read_platform(files, topology) if self.readings else Platform()
+        self.governors = {
+            name: read_text(files, policy_path(name, GOVERNOR_FILE))
+            for name in (self.readings if self.platform.has_cppc else ())
+        }
 
     def plan(self) -> Plan:
         plan = Plan()
@@ -50,13 +67,12 @@ class Caps(Control):
         wanted = str(request) if self.in_use else ""
         before = self.context.ledger.entries.get(key)
         entry = self.context.entry(key, str(reading), wanted, lane.name if lane else "")
-        if cap and policy.boosts_past(cap):
-            plan.failures.append(Remark(FREQUENCY, _cannot_bind(policy, cap), policy.cpus))
+        entry = self._warn(plan, policy, lane, entry)
         # The request cannot be read back, and boost or a table can hide a stale one.
         if before:
             stale = bool(before.pending) or before.wanted != str(request)
         else:
-            stale = bool(cap and cap >= policy.peak and policy.boost is False)
+            stale = bool(cap and cap >= policy.ceiling and policy.boost is False)
         excess = _excess(policy, request, reading)
         if not wanted and not stale:
             plan.forget.add(key)
@@ -66,7 +82,7 @@ class Caps(Control):
             return
         known_held = excess < 0 and entry.noted
         if known_held:
-            plan.notes.append(Remark(FREQUENCY, _held(policy, request, reading), policy.cpus))
+            plan.notes.append(Remark(FREQUENCY, self._held(policy, request, reading), policy.cpus))
         lowers = bool(before and before.wanted.isdecimal() and int(before.wanted) > request)
         plan.changes.append(
             Change(
@@ -82,6 +98,31 @@ class Caps(Control):
                 effect=Effect.VISIBLE if excess and not known_held else Effect.HIDDEN,
                 forget=not wanted,
             )
+        )
+
+    def _warn(self, plan: Plan, policy: Policy, lane: Lane | None, entry: Entry) -> Entry:
+        """The entry's `identity` holds the warning last given, since `noted` is for a held cap."""
+        if not lane or not (cap := lane.max_frequency):
+            return entry._replace(identity="")
+        subject, name = f"a cap of {format_frequency(cap)}", ""
+        governor = lane.governor or self.governors.get(policy.name, "")
+        if caveat := binding.cannot_bind(policy, cap):
+            plan.failures.append(Remark(FREQUENCY, f"{subject} cannot bind: {caveat}", policy.cpus))
+        elif caveat := binding.may_not_bind(policy, cap, self.platform, governor):
+            name, message = caveat.name, f"{subject} may not bind: {caveat}"
+        elif policy.turbo_limit and cap > policy.ceiling:
+            limit = format_frequency(policy.ceiling)
+            name, message = "no_turbo", f"no_turbo holds the clock at {limit}, below {subject}"
+        if name:
+            plan.notes.append(note := Remark(FREQUENCY, message, policy.cpus))
+            plan.news += [note] if entry.identity != name else []
+        return entry._replace(identity=name)
+
+    def _held(self, policy: Policy, request: int, reading: int) -> str:
+        return (
+            f"max_frequency is held at {format_frequency(reading)} by "
+            f"{binding.holder(policy, self.platform)}; "
+            f"the config asks for {_describe_request(policy, request)}"
         )
 
     def write(self, changes: Sequence[Change]) -> Errors:
@@ -132,7 +173,7 @@ class Caps(Control):
         )
         if not excess:
             return Outcome(change, Result.DONE, str(reading))
-        news = "" if was_held else _held(policy, request, reading)
+        news = "" if was_held else self._held(policy, request, reading)
         return Outcome(change, Result.HELD, str(reading), news)
 
 
@@ -160,19 +201,3 @@ def _describe_request(policy: Policy, request: int) -> str:
     step = policy.settles_on(request)
     rounded = f" (step {format_frequency(step)})" if policy.steps and step != request else ""
     return format_frequency(request) + rounded
-
-
-def _held(policy: Policy, request: int, reading: int) -> str:
-    return (
-        f"max_frequency is held at {format_frequency(reading)} by a thermal or firmware limit; "
-        f"the config asks for {_describe_request(policy, request)}"
-    )
-
-
-def _cannot_bind(policy: Policy, cap: int) -> str:
-    top = max(policy.steps)
-    lower = "".join(f"cap at {format_frequency(step)}, or " for step in policy.steps[-2:-1])
-    return (
-        f"a cap of {format_frequency(cap)} cannot bind: from the table's top step "
-        f"({format_frequency(top)}) the hardware boosts past it; {lower}turn boost off"
-    )

@@ -2,14 +2,14 @@
 
 from collections.abc import Sequence
 
-from hosttune.change import Change, Effect, Outcome, Phase, Plan, Result
+from hosttune.change import Change, Effect, Outcome, Phase, Plan, Remark, Result
 from hosttune.controls.base import Control, Errors
 from hosttune.errors import Incomplete
+from hosttune.layout.binding import holds_the_minimum
 from hosttune.layout.model import Lane
-from hosttune.ledger import FREQUENCY, Key
-from hosttune.machine.ports import read_text
+from hosttune.ledger import FREQUENCY, Entry, Key
 from hosttune.machine.sysfs import GOVERNOR_FILE, PREFERENCE_FILE, policy_path, read_modes
-from hosttune.topology import PERFORMANCE, Modes, Policy
+from hosttune.topology import PERFORMANCE, POWERSAVE, Modes, Policy
 
 GOVERNOR, PREFERENCE = "governor", "energy_preference"
 FILES = {GOVERNOR: GOVERNOR_FILE, PREFERENCE: PREFERENCE_FILE}
@@ -38,36 +38,55 @@ class PolicyModes(Control):
     def _plan_governor(self, plan: Plan, policy: Policy, lane: Lane | None, modes: Modes) -> str:
         """Returns the governor that the policy will have."""
         wanted = lane and lane.governor
-        if not wanted and Key(FREQUENCY, GOVERNOR, policy.name) not in self.context.ledger.entries:
+        before = self.context.ledger.entries.get(Key(FREQUENCY, GOVERNOR, policy.name))
+        if not wanted and not before:
             return modes.governor
-        change = self._change(policy, lane, GOVERNOR, modes.governor, wanted or "")
+        if wanted and not modes.takes_governor(wanted):
+            return modes.governor  # the layout says that it is absent
+        caveat = holds_the_minimum(policy, modes, wanted)
+        if lane and caveat and _was_meant_for_another_driver(policy, lane, modes, before):
+            what = f"governor powersave was meant for another driver, so it is skipped: {caveat}"
+            plan.failures.append(Remark(FREQUENCY, what, policy.cpus))
+            return modes.governor
+        change = self._change(policy, lane, modes, GOVERNOR, wanted or "")
         _settle(plan, change, needed=change.new != change.old)
+        if caveat:
+            plan.note_once(change.key, Remark(FREQUENCY, str(caveat), policy.cpus))
         return change.new
 
     def _plan_preference(
         self, plan: Plan, policy: Policy, lane: Lane | None, modes: Modes, governor: str
     ) -> None:
         wanted = lane and lane.energy_preference
-        change = self._change(policy, lane, PREFERENCE, modes.preference, wanted or "")
+        change = self._change(policy, lane, modes, PREFERENCE, wanted or "")
         before = self.context.ledger.entries.get(change.key)
-        switches = governor != modes.governor
+        switches = governor != modes.governor and not modes.generic
+        is_allowed = change.new == PERFORMANCE or not modes.locks_preference(governor)
         # A governor overwrites the preference, so what was found is kept for as long as one is set.
         remembers = bool(lane and lane.governor)
-        if wanted:
-            _settle(plan, change, needed=switches or change.new != change.old)
+        if lane and wanted:
+            # The layout reports a preference that the driver does not offer.
+            if wanted in modes.named_preferences and (is_allowed or not lane.governor):
+                _settle(plan, change, needed=switches or change.new != change.old)
+            elif before and modes.preference:
+                plan.keep[change.key] = change.entry  # before a governor overwrites what was found
+        elif before and not modes.preference and not modes.preferences:
+            plan.forget.add(change.key)  # the driver took the preference with it
         elif before:
-            can_restore = governor != PERFORMANCE or change.new == PERFORMANCE
             differs = bool(before.wanted or before.pending) and change.new != change.old
-            needed = can_restore and (switches or differs)
+            needed = is_allowed and (switches or differs)
             _settle(plan, change._replace(forget=not remembers), needed)
-        elif remembers and modes.preference and modes.governor != PERFORMANCE:
+        elif remembers and modes.preference and not modes.locks_preference(modes.governor):
             plan.keep[change.key] = change.entry
 
     def _change(
-        self, policy: Policy, lane: Lane | None, setting: str, old: str, wanted: str
+        self, policy: Policy, lane: Lane | None, modes: Modes, setting: str, wanted: str
     ) -> Change:
-        key = Key(FREQUENCY, setting, policy.name)
+        key, old = Key(FREQUENCY, setting, policy.name), _value(modes, setting)
         entry = self.context.entry(key, old, wanted, lane.name if lane else "")
+        if _is_from_another_driver(entry, policy, modes):
+            entry = entry._replace(found=old, noted=False)
+        entry = entry._replace(identity=policy.driver)
         new = wanted or entry.found or "default"
         effect = Effect.VISIBLE if new != old else Effect.HIDDEN
         cause = self.context.cause(key, wanted or "released")
@@ -89,23 +108,60 @@ class PolicyModes(Control):
         errors = {}
         for change in changes:  # each policy's governor is planned before its preference
             try:
-                self.machine.files.write(_path(change), change.new)
+                if not self._is_forced(change):
+                    self.machine.files.write(_path(change), change.new)
             except Incomplete as error:
-                hint = "; the performance governor allows no other, so set `governor: powersave`"
-                is_locked = change.key.setting == PREFERENCE and "busy" in str(error)
-                errors[change.key] = str(error) + (hint if is_locked else "")
+                errors[change.key] = f"{error}{self._hint(change)}"
         return errors
+
+    def _is_forced(self, change: Change) -> bool:
+        """The governor has set this preference, and some processors refuse to set it again."""
+        if change.key.setting != PREFERENCE or change.new != PERFORMANCE:
+            return False
+        modes = read_modes(self.machine.files, change.key.target)
+        return modes.locks_preference(modes.governor) and modes.preference == PERFORMANCE
+
+    def _hint(self, change: Change) -> str:
+        modes = read_modes(self.machine.files, change.key.target)
+        if change.key.setting == PREFERENCE and modes.locks_preference(modes.governor):
+            return "; the performance governor allows no other, so set `governor: powersave`"
+        if change.key.setting == GOVERNOR and modes.generic and change.new not in modes.governors:
+            return f"; the kernel could not load the module cpufreq_{change.new}"
+        return ""
 
     def read(self, changes: Sequence[Change], errors: Errors) -> list[Outcome]:
         outcomes = []
         for change in changes:
-            value = read_text(self.machine.files, _path(change))
+            value = _value(read_modes(self.machine.files, change.key.target), change.key.setting)
             if change.key not in errors and change.new in (value, "default"):
                 outcomes.append(Outcome(change, Result.DONE, value))
             else:
                 detail = errors.get(change.key, f"it reads {value or 'nothing'} after the write")
                 outcomes.append(Outcome(change, Result.FAILED, value, detail))
         return outcomes
+
+
+def _is_from_another_driver(entry: Entry, policy: Policy, modes: Modes) -> bool:
+    """A new driver starts its policies afresh, and the same names can mean something else."""
+    if entry.identity:
+        return entry.identity != policy.driver
+    # An older ledger names no driver, and this is the one value that would do harm.
+    return modes.generic and entry.found == POWERSAVE
+
+
+def _was_meant_for_another_driver(
+    policy: Policy, lane: Lane, modes: Modes, before: Entry | None
+) -> bool:
+    """An active driver's powersave follows the load. The kernel's own holds the minimum clock."""
+    if lane.energy_preference and not modes.named_preferences:
+        return True
+    if not before or before.wanted != POWERSAVE or before.noted:
+        return False
+    return before.identity not in ("", policy.driver)
+
+
+def _value(modes: Modes, setting: str) -> str:
+    return modes.governor if setting == GOVERNOR else modes.preference
 
 
 def _settle(plan: Plan, change: Change, needed: bool) -> None:

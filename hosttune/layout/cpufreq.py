@@ -7,12 +7,9 @@ from hosttune.cpuset import CpuSet
 from hosttune.errors import Problem
 from hosttune.layout.model import Lane
 from hosttune.quantities import format_frequency
-from hosttune.topology import PERFORMANCE, Modes, Policy, Topology
+from hosttune.topology import GOVERNORS, PERFORMANCE, PREFERENCES, Modes, Policy, Topology
 
 SETTINGS = ("max_frequency", "governor", "energy_preference")
-
-# Under the performance governor, amd-pstate lists only the one preference that it then allows.
-_USUAL_PREFERENCES = (PERFORMANCE, "balance_performance", "balance_power", "power")
 
 
 def split_groups(
@@ -59,23 +56,29 @@ def cap_out_of_range(
 
 def modes_not_offered(
     lane: Lane, config: LaneConfig, modes: Modes, ours: bool
-) -> Iterator[Problem]:
+) -> Iterator[tuple[str, Problem]]:
     """`ours`: hosttune already sets this policy's modes, so its governor proves nothing."""
-    if lane.governor and lane.governor not in modes.governors:
-        what = f"the driver does not offer {lane.governor}"
-        yield Problem(what, f"it offers {', '.join(modes.governors)}", config.places["governor"])
+    if lane.governor and not modes.takes_governor(lane.governor):
+        names = dict.fromkeys((*modes.governors, *(GOVERNORS if modes.generic else ())))
+        what, fix = f"the driver does not offer {lane.governor}", f"it offers {', '.join(names)}"
+        yield "governor", Problem(what, fix, config.places["governor"])
     if not lane.energy_preference:
         return
-    offered = tuple(name for name in modes.preferences if name != "default")
-    stays_on_performance = modes.governor == PERFORMANCE and not (lane.governor or ours)
+    offered = modes.named_preferences
     what = f"the driver does not offer {lane.energy_preference}"
-    place = config.places["energy_preference"]
-    if offered == (PERFORMANCE,):
-        offered = _USUAL_PREFERENCES
+    governor = lane.governor or ("" if ours else modes.governor)
     if not offered:
-        yield Problem(what, "it offers no energy preferences: remove the key", place)
-    elif stays_on_performance and lane.energy_preference != PERFORMANCE:
-        fix = "it offers only performance there: add `governor: powersave`"
-        yield Problem(f"{what} under the performance governor", fix, place)
+        fix = "it offers no energy preferences: remove the key"
     elif lane.energy_preference not in offered:
-        yield Problem(what, f"it offers {', '.join(offered)}", place)
+        fix = f"it offers {', '.join(offered)}"
+    elif lane.energy_preference != PERFORMANCE and modes.locks_preference(governor):
+        what += " under the performance governor"
+        verb = "write" if lane.governor else "add"
+        fix = f"it offers only performance there: {verb} `governor: powersave`"
+    else:
+        return
+    yield "energy_preference", Problem(what, fix, config.places["energy_preference"])
+
+
+def some_driver_offers(lane: Lane, setting: str) -> bool:
+    return getattr(lane, setting) in (GOVERNORS if setting == "governor" else PREFERENCES)

@@ -11,7 +11,7 @@ from hosttune.layout import cpufreq
 from hosttune.layout.model import Absence, Lane, Layout
 from hosttune.layout.placement import Placement
 from hosttune.ledger import CONTAINERS, FREQUENCY, UNITS
-from hosttune.topology import NOWHERE, Modes, Topology
+from hosttune.topology import NOWHERE, Modes, Policy, Topology
 
 LANE_KINDS = frozenset({FREQUENCY, CONTAINERS, UNITS})
 
@@ -45,13 +45,18 @@ def resolve(config: Config, topology: Topology, facts: Facts) -> Layout:
         refusals += cpufreq.cap_out_of_range(lane, own, policies)
         for policy in policies if lane.governor or lane.energy_preference else ():
             ours = policy.name in facts.owned_modes
-            refusals += cpufreq.modes_not_offered(lane, own, facts.modes[policy.name], ours)
+            modes = facts.modes[policy.name]
+            for setting, problem in cpufreq.modes_not_offered(lane, own, modes, ours):
+                if ours and cpufreq.some_driver_offers(lane, setting):
+                    absent.append(_no_longer_offered(problem, policy))
+                else:
+                    refusals.append(problem)
         absent += _absences(lane, own, CpuSet(cpu for cpu in lane.cpus if cpu not in policy_of))
     if refusals:
         raise Refused(in_file_order(refusals))
     if placement.unknowns:
         raise Unplaceable(placement.unknowns)
-    return Layout(config.digest, tuple(lanes), config.gpus, tuple(absent))
+    return Layout(config.digest, tuple(lanes), config.gpus, tuple(dict.fromkeys(absent)))
 
 
 def _lane(config: LaneConfig, cpus: CpuSet, topology: Topology, core_of: Mapping[int, int]) -> Lane:
@@ -83,6 +88,12 @@ def _memory_problems(lane: Lane, config: LaneConfig, topology: Topology) -> Iter
     elif config.memory_nodes and lane.cpus and not lane.memory_nodes and not lane.offline:
         what = "the lane's CPUs are in no node with memory"
         yield Problem(what, f"write a list; {offer}", config.places["memory_nodes"])
+
+
+def _no_longer_offered(problem: Problem, policy: Policy) -> Absence:
+    """A change of the driver's mode must not cost the host its caps and pins."""
+    what = f"{problem.what} now that it is {policy.driver}, so this key is skipped"
+    return Absence(frozenset({FREQUENCY}), problem._replace(what=what))
 
 
 def _absences(lane: Lane, config: LaneConfig, without_cpufreq: CpuSet) -> Iterator[Absence]:

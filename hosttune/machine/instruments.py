@@ -10,6 +10,11 @@ class Temperature(NamedTuple):
     celsius: float
     critical: float | None = None
 
+    @property
+    def is_zen(self) -> bool:
+        """These chips' drivers give a critical value only for processors older than Zen."""
+        return self.sensor.partition(" ")[0] in ("k10temp", "zenpower") and not self.critical
+
 
 class GpuUsage(NamedTuple):
     number: int

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 
 from hosttune.machine.ports import Files, read_number, read_text
-from hosttune.machine.sysfs import policy_path
+from hosttune.machine.sysfs import RELEASE, policy_path, read_cpuinfo
 from hosttune.topology import Policy
 
 POWERCAP = "/sys/class/powercap"
@@ -74,9 +74,5 @@ class Clocks:
 
 def host_names(files: Files) -> tuple[str, str, str]:
     """The host's name, its kernel's release and its processor's model."""
-    model = re.search(r"^model name\s*:(.*)", read_text(files, "/proc/cpuinfo"), re.MULTILINE)
-    return (
-        read_text(files, "/proc/sys/kernel/hostname"),
-        read_text(files, "/proc/sys/kernel/osrelease"),
-        model[1].strip() if model else "",
-    )
+    hostname = read_text(files, "/proc/sys/kernel/hostname")
+    return hostname, read_text(files, RELEASE), read_cpuinfo(files, "model name")

@@ -13,7 +13,9 @@ TIMER = "hosttune.timer"
 
 _MACHINE_FILES = (
     *(f"{sysfs.CPU}/{name}" for name in ("online", "present", "possible", "offline", "isolated")),
-    *(f"{sysfs.CPU}/{name}" for name in ("smt/control", "cpufreq/boost", "intel_pstate/no_turbo")),
+    *(f"{sysfs.CPU}/{name}" for name in ("smt/control", "cpufreq/boost", "amd_pstate/status")),
+    *(f"{sysfs.INTEL_PSTATE}/{name}" for name in ("status", "no_turbo", "max_perf_pct")),
+    sysfs.RELEASE,
     *(f"{sysfs.NODE}/{name}" for name in ("online", "has_memory", "has_cpu")),
     "/sys/devices/cpu_core/cpus",
     sysfs.EFFICIENCY_CPUS,
@@ -25,6 +27,8 @@ _CPU_FILES = (
     "cpu_capacity",
     "acpi_cppc/highest_perf",
 )
+# The rest of /proc/cpuinfo is left out: on some boards it holds a serial number.
+_CPUINFO_FIELDS = ("model name", "flags")
 _POLICY_FILES = (
     "related_cpus",
     "affected_cpus",
@@ -38,10 +42,11 @@ _POLICY_FILES = (
     "stats/time_in_state",
     "boost",
     "bios_limit",
+    "base_frequency",
     sysfs.GOVERNOR_FILE,
-    "scaling_available_governors",
+    sysfs.GOVERNORS_FILE,
     sysfs.PREFERENCE_FILE,
-    "energy_performance_available_preferences",
+    sysfs.PREFERENCES_FILE,
     "amd_pstate_prefcore_ranking",
     "amd_pstate_max_freq",
 )
@@ -52,6 +57,9 @@ Section = TypeVar("Section")
 def record_files(files: Files) -> Recording:
     sysfs.read_topology(files)  # fails here, not in whoever opens the recording
     texts = _read_all(files, _hardware_paths(files))
+    fields = {name: sysfs.read_cpuinfo(files, name) for name in _CPUINFO_FIELDS}
+    if cpuinfo := "".join(f"{name}\t: {value}\n" for name, value in fields.items() if value):
+        texts[sysfs.CPUINFO] = cpuinfo
     for address in files.list(pci.DRIVER_CARDS):
         uuid = pci.uuid_at(files, address)
         texts[f"{pci.DRIVER_CARDS}/{address}/information"] = f"GPU UUID: {uuid}\n"

@@ -7,6 +7,29 @@ from hosttune.machine.recorded.format import Recording
 from hosttune.machine.sysfs import CPU, CPUFREQ, NODE
 from hosttune.topology import Card
 
+EVERY_PREFERENCE = "default performance balance_performance balance_power power"
+# What a policy holds when its driver starts: governor, governors, preferences.
+DRIVERS = {
+    "amd-pstate-epp": ("powersave", "performance powersave", EVERY_PREFERENCE),
+    "amd-pstate": ("schedutil", "performance schedutil", None),
+    "acpi-cpufreq": ("schedutil", "performance schedutil", None),
+    "cppc_cpufreq": ("schedutil", "performance schedutil", None),
+    "intel_pstate": ("powersave", "performance powersave", EVERY_PREFERENCE),
+    "intel_cpufreq": ("schedutil", "performance schedutil", EVERY_PREFERENCE),
+}
+
+
+def driver_files(driver):
+    """A policy's files under a driver that has just started. None is a file that it lacks."""
+    governor, governors, preferences = DRIVERS[driver]
+    return {
+        "scaling_driver": driver,
+        "scaling_governor": governor,
+        "scaling_available_governors": governors,
+        "energy_performance_preference": preferences and "balance_performance",
+        "energy_performance_available_preferences": preferences,
+    }
+
 
 def machine(
     cores=4,

@@ -1,13 +1,14 @@
 """Lanes and caps that the kernel accepts and the hardware does not honour."""
 
 from hosttune.advice.doctor.exam import Exam
-from hosttune.advice.doctor.findings import Answers, Finding, edit
+from hosttune.advice.doctor.findings import Answers, Finding, edit, sudo
 from hosttune.cpuset import CpuSet
+from hosttune.layout import binding
 from hosttune.layout.model import Lane
 from hosttune.ledger import FREQUENCY, Key
-from hosttune.machine.sysfs import read_cap
+from hosttune.machine.sysfs import MAX_PERF_PCT, read_cap, read_modes, read_platform
 from hosttune.quantities import format_frequency
-from hosttune.topology import Policy
+from hosttune.topology import Platform, Policy
 
 
 def isolated_cpus(exam: Exam) -> Answers:
@@ -25,26 +26,55 @@ def isolated_cpus(exam: Exam) -> Answers:
 
 
 def cap_cannot_bind(exam: Exam) -> Answers:
+    platform = read_platform(exam.files, exam.topology)
+    yield from _held_below_any_cap(exam, platform)
     for lane in exam.lanes:
         if not (cap := lane.max_frequency):
             continue
         policies = [policy for policy in exam.topology.policies if policy.cpus & lane.cpus]
         faults: dict[tuple[str, str], list[CpuSet]] = {}
+        doubts: dict[binding.Caveat, list[CpuSet]] = {}
         if bare := lane.cpus - CpuSet.union(policy.cpus for policy in policies):
             faults["they have no cpufreq driver", "load a driver, or remove the cap"] = [bare]
         for policy in policies:
+            governor = lane.governor or read_modes(exam.files, policy.name).governor
             if fault := _fault(exam, policy, cap):
                 faults.setdefault(fault, []).append(policy.cpus)
+            elif doubt := binding.may_not_bind(policy, cap, platform, governor):
+                doubts.setdefault(doubt, []).append(policy.cpus)
         for (cause, fix), cpus in faults.items():
             yield _unbound(exam, lane, cap, CpuSet.union(cpus), cause, fix)
+        for doubt, cpus in doubts.items():
+            yield Finding(
+                lane.name,
+                f"lane {lane.name}'s cap of {format_frequency(cap)} may not bind on CPUs "
+                f"{CpuSet.union(cpus)}: {doubt.cause}",
+                "the cap reads back right, while they may run as fast and as hot as with no cap",
+                doubt.fix,
+                sudo("hosttune", "measure", "-c", exam.config_path),
+            )
+
+
+def _held_below_any_cap(exam: Exam, platform: Platform) -> Answers:
+    if caveat := binding.percent_limit(platform):
+        why = "every lane is slower than its cap says, and no cap shows it"
+        command = f"echo 100 | {sudo('tee', MAX_PERF_PCT)}"
+        yield Finding("max_perf_pct", caveat.cause, why, caveat.fix, command)
+    for lane in exam.lanes:
+        caveats = (
+            binding.holds_the_minimum(policy, read_modes(exam.files, policy.name), lane.governor)
+            for policy in exam.topology.policies
+            if lane.governor and policy.cpus & lane.cpus
+        )
+        if caveat := next(filter(None, caveats), None):
+            saw = f"lane {lane.name} sets powersave, and {caveat.cause}"
+            why = "its tenants run at that clock however busy they are"
+            yield Finding(lane.name, saw, why, caveat.fix, edit(exam.config_path))
 
 
 def _fault(exam: Exam, policy: Policy, cap: int) -> tuple[str, str] | None:
-    if policy.boosts_past(cap):
-        top = format_frequency(max(policy.steps))
-        lower = "".join(f"cap at {format_frequency(step)}, or " for step in policy.steps[-2:-1])
-        cause = f"{policy.driver}'s table ends at {top}, and from there the hardware boosts"
-        return cause, f"{lower}turn boost off"
+    if caveat := binding.cannot_bind(policy, cap):
+        return caveat.cause, caveat.fix
     # Only a write shows a driver that rounds up, as intel_pstate can without HWP.
     entry = exam.ledger.entries.get(Key(FREQUENCY, "max_frequency", policy.name))
     if entry and entry.pending and entry.wanted == str(cap) and exam.ledger.failures.get(FREQUENCY):

@@ -16,10 +16,12 @@ from hosttune.advice.measure.model import (
 from hosttune.advice.measure.owners import Owner, Owners
 from hosttune.cpuset import EMPTY
 from hosttune.errors import Incomplete
+from hosttune.layout.binding import outside_limits, ran_past
 from hosttune.layout.model import Lane, Layout
 from hosttune.machine import cgroups, counters
 from hosttune.machine.instruments import GpuWatch, Instruments, ThreadTime
 from hosttune.machine.ports import CPUS, Machine
+from hosttune.machine.sysfs import read_platform
 from hosttune.topology import Topology
 
 LONGEST_SECONDS = 86400
@@ -45,6 +47,7 @@ class Window:
             fix = "boot with systemd.unified_cgroup_hierarchy=1"
             raise Incomplete("measuring needs cgroup v2, which this host does not use", fix)
         self.machine, self.instruments, self.gpus, self.layout = machine, instruments, gpus, layout
+        self.topology = topology
         self.owners = Owners(machine, layout)
         self.owners.meet(self._tree())  # the slow first call to the engine, before the clock starts
         groups = {_HOST: topology.online} | {lane.name: lane.cpus for lane in layout.lanes}
@@ -170,6 +173,15 @@ class Window:
                     )
 
     def _notes(self) -> Iterator[str]:
+        for lane in self.layout.lanes:
+            cap = lane.max_frequency
+            if cap and (excess := ran_past(cap, self.hardware.clock_khz(lane.name))):
+                yield (
+                    f"lane {lane.name} {excess}: if `hosttune check` finds no drift, the cap does "
+                    "not bind, as on processors that run all cores at one clock"
+                )
+        platform = read_platform(self.machine.files, self.topology)
+        yield from outside_limits(self.topology.policies, platform)
         if self.hardware.energy.is_unreadable:
             yield "package power is missing: only root can read the energy counters"
         if all(account.waited is None for account in self.accounts.by_cgroup.values()):

@@ -1,10 +1,12 @@
 """Each step against the lowest, and the knee of speed against power."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from statistics import fmean, stdev
 from typing import NamedTuple
 
 from hosttune.advice.sweep.model import CPU, NO_CAP, Run, Step, Sweep
+from hosttune.layout.binding import ran_past
+from hosttune.quantities import HIGHEST_KHZ
 
 CLOCK, SPEED, THROUGHPUT = "clock", "speed", "throughput"
 
@@ -65,6 +67,27 @@ def describe(sweep: Sweep, point: Point, base: Point) -> str:
     ]
     warmer = "" if celsius is None else f"{round(celsius):+d} °C"
     return ", ".join(filter(None, [" for ".join(shares), warmer]))
+
+
+def is_limited_by_heat(sweep: Sweep, step: Step) -> bool:
+    edge = sweep.machine.get("slows_from_celsius")
+    return isinstance(edge, int) and any((run.celsius or 0) >= edge > 0 for run in step.runs)
+
+
+def warnings(sweep: Sweep, step: Step) -> Iterator[str]:
+    """Why a step's figures do not show what its setting does."""
+    if is_limited_by_heat(sweep, step):
+        hottest = max(run.celsius or 0 for run in step.runs)
+        yield (
+            f"step {step.setting} counts as limited by heat: the CPU reached {hottest:.0f} °C, "
+            "and Zen lowers its clock to stay at 89 to 95 °C, by model"
+        )
+    is_capped = sweep.kind == CPU and step.setting != NO_CAP and 0 < step.limit <= HIGHEST_KHZ
+    if is_capped and (excess := ran_past(step.limit, step.mean("clock_khz"))):
+        yield (
+            f"step {step.setting} {excess}: the cap does not bind, as on processors that run all "
+            "cores at one clock"
+        )
 
 
 def why_no_knee(sweep: Sweep) -> str | None:

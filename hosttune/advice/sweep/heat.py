@@ -9,6 +9,8 @@ from hosttune.reconcile.report import Log
 
 MARGIN_CELSIUS = 5
 DEFAULT_CELSIUS = 90
+# Under load, Zen speeds up until it reaches its own limit, which is 89 to 95 °C by model.
+ZEN_SLOWS_CELSIUS, ZEN_STOP_CELSIUS = 89, 100
 LOWEST_CELSIUS, HIGHEST_CELSIUS = 20, 125
 
 
@@ -18,6 +20,11 @@ def parse_temperature(text: str) -> float:
         fix = f"write degrees Celsius from {LOWEST_CELSIUS} to {HIGHEST_CELSIUS}, such as 85"
         raise BadValue(f"{quoted(text)} is not a temperature to stop at", fix)
     return float(match[1])
+
+
+def slows_from(readings: Sequence[Temperature]) -> int | None:
+    """The temperature from which the processor may lower its clock, where a sweep runs on."""
+    return ZEN_SLOWS_CELSIUS if any(reading.is_zen for reading in readings) else None
 
 
 class HeatGuard:
@@ -33,8 +40,10 @@ class HeatGuard:
                 f"no temperature sensor answers for {unwatched}, so its heat cannot stop the sweep"
             )
             self.log(Level.WARNING, f"warning: {what}")
-        for sensor, celsius, critical in readings:
-            limit = self.limit or (critical - MARGIN_CELSIUS if critical else DEFAULT_CELSIUS)
+        for reading in readings:
+            sensor, celsius, critical = reading
+            default = ZEN_STOP_CELSIUS if reading.is_zen else DEFAULT_CELSIUS
+            limit = self.limit or (critical - MARGIN_CELSIUS if critical else default)
             if celsius >= limit:
                 what = f"{sensor} is at {celsius:.0f} °C, and the limit is {limit:g} °C"
                 raise Incomplete(what, "--max-temperature sets it")

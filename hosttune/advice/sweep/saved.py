@@ -25,6 +25,8 @@ def document(sweep: Sweep) -> dict[str, Any]:
             "runs": [run._asdict() for run in step.runs],
             "mean": {name: value for name, value in point._asdict().items() if name != "setting"},
             "gain": analysis.gain(point, curve[0])._asdict(),
+            "limited_by_heat": analysis.is_limited_by_heat(sweep, step),
+            "warnings": [*analysis.warnings(sweep, step)],
         }
         for step, point in zip(sweep.steps, curve, strict=True)
     ]

@@ -1,17 +1,18 @@
 """A whole sweep: validate, take the host, run the steps from the lowest up, give it back."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, Protocol
 
 from hosttune import __version__
+from hosttune.advice.sweep import analysis
 from hosttune.advice.sweep.custody import Custody
-from hosttune.advice.sweep.heat import HeatGuard
+from hosttune.advice.sweep.heat import HeatGuard, slows_from
 from hosttune.advice.sweep.model import Run, Step, Sweep
 from hosttune.advice.sweep.targets import Setting, Target
 from hosttune.advice.sweep.trial import STRESS, Load, Trial
 from hosttune.errors import HosttuneError, Incomplete, Level, Refused, quoted
-from hosttune.machine.instruments import GpuWatch, Instruments
+from hosttune.machine.instruments import GpuWatch, Instruments, Temperature
 from hosttune.machine.live.process import become, find_user
 from hosttune.machine.ports import Machine
 from hosttune.machine.sensors import host_names
@@ -81,8 +82,9 @@ class Session:
         instruments = self.instruments
         with instruments.keeping_off([*self.target.cpus]), instruments.watch_gpus() as gpus:
             trial = self._trial(gpus)
-            trial.look()
-            self.sweep = self.sweep._replace(machine=self._describe_machine(gpus))
+            temperatures, _ = trial.look()
+            self.sweep = self.sweep._replace(machine=self._describe_machine(gpus, temperatures))
+            self._warn(self.target.warnings(self.settings))
             self.custody.take()
             try:
                 stopped = self._run_steps(trial)
@@ -104,10 +106,15 @@ class Session:
                     step = Step(setting.text, limit, tuple(runs))
                     self.sweep = self.sweep._replace(steps=(*done, step))
                     self.audience.keep(self.sweep)
+                self._warn(analysis.warnings(self.sweep, self.sweep.steps[-1]))
             except HosttuneError as error:
                 # Ctrl-C also kills a pass's helpers, and that is no failure of theirs.
                 return f"step {setting.text}: {self.audience.reason_to_stop() or error}"
         return None
+
+    def _warn(self, warnings: Iterable[str]) -> None:
+        for warning in warnings:
+            self.audience.log(Level.WARNING, f"warning: {warning}")
 
     def _heading(self, number: int, setting: Setting) -> str:
         heading, load = f"step {number} of {len(self.settings)}: {setting.text}", self.load
@@ -139,7 +146,9 @@ class Session:
         if self.account:
             become(self.account)
 
-    def _describe_machine(self, gpus: GpuWatch) -> dict[str, Any]:
+    def _describe_machine(
+        self, gpus: GpuWatch, temperatures: Sequence[Temperature]
+    ) -> dict[str, Any]:
         topology, (host, kernel, processor) = self.topology, host_names(self.machine.files)
         return {
             "host": host or None,
@@ -149,7 +158,8 @@ class Session:
             "cores": len(topology.cores),
             "cpus": str(topology.online),
             "cpufreq_driver": next((policy.driver for policy in topology.policies), None),
-            "peak_khz": max((policy.peak for policy in topology.policies), default=None),
+            "peak_khz": max((p.peak for p in topology.policies if p.true_peak), default=None),
+            "slows_from_celsius": slows_from(temperatures),
             "gpus": [card.name or None for card in gpus.sample()],
             "swept_cpus": str(self.target.cpus) or None,
             "swept_gpus": [card.number for card in self.target.cards],

@@ -9,11 +9,12 @@ from hosttune.config.model import Config, GpuConfig, GpuKey
 from hosttune.controls.tenants import require_cpusets
 from hosttune.cpuset import EMPTY, CpuSet
 from hosttune.errors import BadValue, Incomplete, Place, Refused, quoted
+from hosttune.layout import binding
 from hosttune.layout.gpus import names_card, resolve_gpus
 from hosttune.layout.model import Lane
 from hosttune.ledger import FREQUENCY, GPUS, UNITS
 from hosttune.machine.ports import POWER_LIMIT, Machine
-from hosttune.machine.sysfs import UNCAPPED, read_cap
+from hosttune.machine.sysfs import UNCAPPED, read_cap, read_modes, read_platform
 from hosttune.quantities import format_frequency, format_power, parse_frequency, parse_power
 from hosttune.reconcile.enter import enter_lane
 from hosttune.reconcile.report import Log
@@ -73,6 +74,10 @@ class Target(ABC):
     cpus: CpuSet = EMPTY  # where the load runs; empty for anywhere
     cards: Sequence[Card] = ()
 
+    def warnings(self, settings: Sequence[Setting]) -> Sequence[str]:
+        """What is known beforehand to bend the results."""
+        return ()
+
     @abstractmethod
     def rank(self, setting: Setting) -> int: ...
 
@@ -97,6 +102,7 @@ class LaneCap(Target):
     def __init__(self, machine: Machine, topology: Topology, lane: Lane) -> None:
         self.machine, self.lane, self.name, self.cpus = machine, lane, lane.name, lane.cpus
         self.policies: list[Policy] = [p for p in topology.policies if p.cpus & lane.cpus]
+        self.platform = read_platform(machine.files, topology)
         if not lane.cpus:
             raise Incomplete(f"every CPU of lane {lane.name} is offline", "bring one online")
         if lacking := lane.cpus - CpuSet.union(policy.cpus for policy in self.policies):
@@ -108,6 +114,18 @@ class LaneCap(Target):
         # On a host that has seen no `apply`, the load has no lane to enter yet.
         is_set = machine.units.show([lane.slice])[lane.slice].cpus == lane.cpus
         self.pass_kinds = frozenset({FREQUENCY} if is_set else {FREQUENCY, UNITS})
+
+    def warnings(self, settings: Sequence[Setting]) -> Sequence[str]:
+        found = [*binding.outside_limits(self.policies, self.platform)]
+        highest = max(int(setting.value or 0) for setting in settings)
+        for policy in self.policies:
+            modes = read_modes(self.machine.files, policy.name)
+            governor = self.lane.governor or modes.governor
+            if caveat := binding.holds_the_minimum(policy, modes, governor):
+                found.append(str(caveat))
+            if caveat := binding.may_not_bind(policy, highest, self.platform, governor):
+                found.append(f"the caps may not bind: {caveat}")
+        return [*dict.fromkeys(found)]
 
     def rank(self, setting: Setting) -> int:
         return int(setting.value or UNCAPPED)

@@ -1,4 +1,4 @@
-"""Recorded files. They model clamping, frequency tables and cpuset inheritance, and no more."""
+"""Recorded files. They model cpufreq's answer to a write and cpuset inheritance, and no more."""
 
 import posixpath
 from collections.abc import Callable, Iterator, Sequence
@@ -9,7 +9,8 @@ from hosttune.cpuset import CpuSet
 from hosttune.errors import Incomplete
 from hosttune.machine import cgroups, sysfs
 from hosttune.machine.ports import CPUS
-from hosttune.topology import Topology
+from hosttune.machine.recorded import cpufreq
+from hosttune.topology import Policy, Topology
 
 _EFFECTIVE = {f"{file}.effective": setting for setting, file in cgroups.FILES.items()}
 
@@ -19,7 +20,7 @@ class RecordedFiles:
         self.texts: dict[str, str] = {}
         self._folders: dict[str, dict[str, None]] = {}
         for path, text in texts.items():
-            self.put(path, text)
+            self._store(path, text)
 
     def read(self, path: str) -> str | None:
         folder, _, name = path.rpartition("/")
@@ -34,11 +35,21 @@ class RecordedFiles:
         folder, name = posixpath.split(path)
         if path not in self.texts:
             raise Incomplete(f"writing {name}: No such file or directory")
-        if name == sysfs.CAP_FILE:
-            text = str(self._settle[posixpath.basename(folder)](int(text)))
-        self.put(path, f"{text}\n")
+        if name not in cpufreq.WRITABLE:
+            self.put(path, f"{text}\n")
+            return
+        policy = self._policies.get(posixpath.basename(folder))
+        for file, value in cpufreq.written(self, policy, name, text).items():
+            self._store(f"{folder}/{file}", f"{value}\n")
 
     def put(self, path: str, text: str) -> None:
+        """Changes a file as the machine itself would, with no rule of the kernel's in the way."""
+        self._store(path, text)
+        if path.startswith(sysfs.CPU):  # a CPU may have gone offline, or boost off
+            for cached in ("_topology", "_policies"):
+                vars(self).pop(cached, None)
+
+    def _store(self, path: str, text: str) -> None:
         self.texts[path] = text
         while path:
             path, _, name = path.rpartition("/")
@@ -52,8 +63,8 @@ class RecordedFiles:
         return sysfs.read_topology(self)
 
     @cached_property
-    def _settle(self) -> dict[str, Callable[[int], int]]:
-        return {policy.name: policy.settles_on for policy in self._topology.policies}
+    def _policies(self) -> dict[str, Policy]:
+        return {policy.name: policy for policy in self._topology.policies}
 
     def _effective(self, cgroup: str, setting: str) -> CpuSet:
         allowed = self._topology.online if setting == CPUS else self._topology.memory_nodes
