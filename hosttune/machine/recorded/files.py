@@ -13,6 +13,7 @@ from hosttune.machine.recorded import cpufreq
 from hosttune.topology import Policy, Topology
 
 _EFFECTIVE = {f"{file}.effective": setting for setting, file in cgroups.FILES.items()}
+_SHAPES_TOPOLOGY = ("/online", "/boost", "/no_turbo", "/cpuinfo_max_freq", "/scaling_driver")
 
 
 class RecordedFiles:
@@ -20,7 +21,7 @@ class RecordedFiles:
         self.texts: dict[str, str] = {}
         self._folders: dict[str, dict[str, None]] = {}
         for path, text in texts.items():
-            self._store(path, text)
+            self.put(path, text)
 
     def read(self, path: str) -> str | None:
         folder, _, name = path.rpartition("/")
@@ -40,16 +41,13 @@ class RecordedFiles:
             return
         policy = self._policies.get(posixpath.basename(folder))
         for file, value in cpufreq.written(self, policy, name, text).items():
-            self._store(f"{folder}/{file}", f"{value}\n")
+            self.put(f"{folder}/{file}", f"{value}\n")
 
     def put(self, path: str, text: str) -> None:
         """Changes a file as the machine itself would, with no rule of the kernel's in the way."""
-        self._store(path, text)
-        if path.startswith(sysfs.CPU):  # a CPU may have gone offline, or boost off
+        if path.endswith(_SHAPES_TOPOLOGY):
             for cached in ("_topology", "_policies"):
                 vars(self).pop(cached, None)
-
-    def _store(self, path: str, text: str) -> None:
         self.texts[path] = text
         while path:
             path, _, name = path.rpartition("/")
