@@ -16,6 +16,7 @@ from hosttune.machine.sysfs import (
     UNCAPPED,
     read_topology,
 )
+from tests import contract
 from tests.fast.box import Box, cli
 from tests.fast.machines import EVERY_PREFERENCE, driver_files, machine
 
@@ -381,6 +382,14 @@ def test_a_recording_refuses_and_follows_writes(host, driver, writes, answer):
     else:
         files.write(f"{folder}/{file}", text)
         assert {name: files.read(f"{folder}/{name}").strip() for name in answer} == answer
+
+
+@pytest.mark.parametrize(
+    ("driver", "suite"),
+    [("amd-pstate-epp", "preferences"), ("amd-pstate", "governors"), ("acpi-cpufreq", "governors")],
+)
+def test_a_recording_answers_as_the_real_driver_did(host, driver, suite):
+    assert contract.play(host(driver).machine(), suite) == contract.expected(suite)
 
 
 def test_a_recording_follows_boost_and_hotplug_between_writes(host):
