@@ -1,6 +1,6 @@
 """What can go wrong, and the exit code that each kind stands for."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from enum import IntEnum
 from typing import NamedTuple
 
@@ -69,6 +69,14 @@ class Incomplete(HosttuneError):
     exit_code = Exit.INCOMPLETE
 
 
+class NoAnswer(Incomplete):
+    """An outside call missed its deadline."""
+
+
+class NeedsRoot(Incomplete):
+    """This user may not change the host."""
+
+
 class BadValue(ValueError):
     """Text that does not parse. The caller knows where it stood."""
 
@@ -89,8 +97,40 @@ def printable(text: str) -> str:
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
 
 
-def did_you_mean(word: str, choices: Iterable[str], otherwise: str) -> str:
+def listed(names: Iterable[str], most: int = 6) -> str:
+    names = [*names]
+    rest = f" and {len(names) - most} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + rest
+
+
+def did_you_mean(typed: str, choices: Iterable[str], otherwise: str) -> str:
+    """Proposes a choice only where the typed text is a misspelling of it.
+
+    Looking alike is not enough: min_frequency is close to max_frequency, and cpus to gpus.
+    """
     import difflib
 
-    close = difflib.get_close_matches(word[:60].lower(), list(choices), n=1)
+    typed = typed[:60].lower()
+    alike = [choice for choice in choices if _misspells(_words(typed), _words(choice))]
+    close = difflib.get_close_matches(typed, alike, n=1, cutoff=0)
     return f"did you mean {close[0]}?" if close else otherwise
+
+
+def _words(text: str) -> list[str]:
+    return "".join(char if char.isalnum() else " " for char in text).split()
+
+
+def _misspells(typed: Sequence[str], meant: Sequence[str]) -> bool:
+    if "".join(typed) == "".join(meant):
+        return True
+    return len(typed) == len(meant) and all(map(_is_slip, typed, meant))
+
+
+def _is_slip(typed: str, meant: str) -> bool:
+    """Cut short, or with letters swapped, or a long enough word with a letter or two wrong."""
+    from difflib import SequenceMatcher
+
+    if sorted(typed) == sorted(meant) or (len(typed) >= 3 and meant.startswith(typed)):
+        return True
+    is_close = SequenceMatcher(None, typed, meant).ratio() >= 0.75
+    return is_close and typed[0] == meant[0]

@@ -9,6 +9,7 @@ from hosttune.errors import Place, Problem, Refused, quoted
 
 DEEPEST = 32
 MOST_NODES = 100_000
+MOST_CHARACTERS = 4 << 20
 
 _TOO_DEEP = Problem(f"the file is nested over {DEEPEST} deep", "check its brackets and indentation")
 _LOADER = yaml.CBaseLoader if yaml.__with_libyaml__ else yaml.BaseLoader
@@ -17,13 +18,14 @@ _LOADER = yaml.CBaseLoader if yaml.__with_libyaml__ else yaml.BaseLoader
 class Node:
     """A scalar, a list or a mapping. Asked for another shape, it gives nothing."""
 
-    __slots__ = ("depth", "keys", "place", "size", "value")
+    __slots__ = ("characters", "depth", "keys", "place", "size", "value")
 
     def __init__(self, place: Place, value: "str | list[Node] | dict[str, Node] | None") -> None:
         self.place = place
         self.value = value  # None for a key with no value
         self.keys: dict[str, Place] = {}
         self.size = 1
+        self.characters = 0
         self.depth = 0
 
     @property
@@ -69,6 +71,7 @@ class _Composer:
         self.problems: list[Problem] = []
         self.anchors: dict[str, Node] = {}
         self.count = 0
+        self.characters = 0
 
     def document(self) -> Node:
         next(self.events)
@@ -93,15 +96,16 @@ class _Composer:
                 what = f"*{event.anchor} is an alias with no anchor before it"
                 raise self.refusal(event, key, what, "put a glob that starts with * in quotes")
             node = self.anchors[event.anchor or ""]
-            self.spend(event, key, node.size, depth + node.depth - 1)
+            self.spend(event, key, node.size, node.characters, depth + node.depth - 1)
             return node
-        self.spend(event, key, 1, depth - isinstance(event, yaml.ScalarEvent))
+        is_scalar, characters_before = isinstance(event, yaml.ScalarEvent), self.characters
+        self.spend(event, key, 1, len(event.value) if is_scalar else 0, depth - is_scalar)
         before = self.count
         node = Node(self.place(event, key), None)
         if event.tag and not event.tag.startswith("tag:yaml.org,2002:str"):
             fix = "remove it, or put the value in quotes"
             self.problems.append(Problem(f"{quoted(event.tag)} is a YAML tag", fix, node.place))
-        if isinstance(event, yaml.ScalarEvent):
+        if is_scalar:
             node.value = event.value.strip() if event.value or event.style else None
         elif isinstance(event, yaml.SequenceStartEvent):
             node.value = [self.node(item, key, depth + 1) for item in self.children()]
@@ -110,6 +114,7 @@ class _Composer:
             self.mapping(node, key, depth)
             node.depth = 1 + max((item.depth for item in node.fields.values()), default=0)
         node.size += self.count - before
+        node.characters = self.characters - characters_before
         if event.anchor:
             self.anchors[event.anchor] = node
         return node
@@ -142,13 +147,17 @@ class _Composer:
         while not isinstance(event := next(self.events), yaml.CollectionEndEvent):
             yield event
 
-    def spend(self, event: Any, key: str, nodes: int, depth: int) -> None:
+    def spend(self, event: Any, key: str, nodes: int, characters: int, depth: int) -> None:
         self.count += nodes
+        self.characters += characters
         if depth > DEEPEST:
             raise self.refusal(event, "", _TOO_DEEP.what, _TOO_DEEP.fix)
         if self.count > MOST_NODES:
             what = f"the file, with its aliases expanded, has over {MOST_NODES:,} nodes"
             raise self.refusal(event, key, what, "use ranges and globs in place of long lists")
+        if self.characters > MOST_CHARACTERS:
+            what = f"the file, with its aliases expanded, is over {MOST_CHARACTERS >> 20} MiB"
+            raise self.refusal(event, key, what, "shorten the value that this alias repeats")
 
     def place(self, event: Any, key: str) -> Place:
         return Place(self.file, event.start_mark.line + 1, event.start_mark.column + 1, key)

@@ -12,6 +12,10 @@ LONGEST_LANE_NAME = 64
 LONGEST_GLOB = 1024
 
 _BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+_PINNED_UNITS = ("service", "slice")
+_OTHER_UNITS = (
+    *("scope", "socket", "timer", "path", "target", "mount", "automount", "swap", "device"),
+)
 
 
 def version(text: str) -> int:
@@ -128,9 +132,8 @@ def unit_name(text: str) -> str:
     stem, _, suffix = text.rpartition(".")
     if not re.fullmatch(r"[A-Za-z0-9:_.@\\-]{1,255}", text):
         raise BadValue(f"{quoted(text)} is not a unit name", "name each unit in full, with no glob")
-    if not stem or suffix not in ("service", "slice"):
-        fix = f"write its full name, such as {(stem or text)[:60]}.service"
-        raise BadValue(f"{quoted(text)} is not a service or a slice", fix)
+    if not stem or suffix not in _PINNED_UNITS:
+        raise BadValue(f"{quoted(text)} is not a service or a slice", _unit_hint(stem, suffix))
     if stem.endswith("@"):
         raise BadValue(f"{quoted(text)} is a template", f"name an instance: {stem}NAME.{suffix}")
     if text == "-.slice":
@@ -138,3 +141,11 @@ def unit_name(text: str) -> str:
     if suffix == "slice" and stem.partition("-")[0] == "hosttune":
         raise BadValue(f"{quoted(text)} is kept by hosttune", "remove it: lanes set their slices")
     return text
+
+
+def _unit_hint(stem: str, suffix: str) -> str:
+    """The config knows no machine, so it cannot tell which units exist, and invents no name."""
+    if stem and suffix in _OTHER_UNITS:
+        return "name the slice that holds its processes, or the service that runs them"
+    whole_name = "write its whole name as `systemctl list-units` shows it, like nginx.service"
+    return did_you_mean(suffix if stem else "", [f".{end}" for end in _PINNED_UNITS], whole_name)
