@@ -4,9 +4,9 @@ from enum import Enum, IntEnum
 from typing import NamedTuple
 
 from hosttune.cpuset import EMPTY, CpuSet
-from hosttune.ledger import Entry, Key
+from hosttune.ledger import CAUSES, Entry, Key
 
-CONFIG, NEW, HARDWARE, DRIFT = "config", "new", "hardware", "drift"
+CONFIG, NEW, HARDWARE, DRIFT = CAUSES
 
 
 class Phase(IntEnum):
@@ -39,6 +39,7 @@ class Change(NamedTuple):
     forget: bool = False  # the entry ends with this change
     young: bool = False  # a tenant that no timer run can have seen yet
     contested: bool = True  # False where the tenant was merely recreated without a pin
+    blocked: str = ""  # why the plan itself knows that it has to wait
 
     @property
     def releases(self) -> bool:
@@ -58,6 +59,7 @@ class Outcome(NamedTuple):
     result: Result
     settled: str = ""
     detail: str = ""
+    is_late: bool = False  # it failed only by missing a deadline
 
 
 class Remark(NamedTuple):
@@ -66,6 +68,7 @@ class Remark(NamedTuple):
     kind: str
     message: str
     cpus: CpuSet = EMPTY
+    is_late: bool = False  # it failed only by missing a deadline
 
 
 class Tenant(NamedTuple):
@@ -76,6 +79,12 @@ class Tenant(NamedTuple):
     cpus: CpuSet  # where it runs, and where its stored value would put it
     running: bool
     in_place: bool
+    cgroup: str = ""  # where it is, or will be when it starts
+    is_remembered: bool = False  # only the ledger says which lane it has, and that may be gone
+
+    @property
+    def subject(self) -> str:
+        return f"{self.key.kind.removesuffix('s')} {self.key.target}"
 
 
 class Plan:
@@ -90,6 +99,7 @@ class Plan:
         self.news: list[Remark] = []  # the notes that a pass has not said yet
         self.tenants: list[Tenant] = []
         self.unassigned: list[str] = []  # running containers in no lane
+        self.is_whole = True  # False where some of its targets could not be read
 
     def note_once(self, key: Key, note: Remark) -> None:
         """For a key that has just been planned. The ledger remembers that it was said."""

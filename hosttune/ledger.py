@@ -1,14 +1,23 @@
 """What hosttune has set and seen: the memory that lets it release, and tell drift from edits."""
 
 import json
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import NamedTuple, TypeVar
 
-from hosttune.cpuset import EMPTY, CpuSet
-from hosttune.records import expect, from_json, to_json
-from hosttune.topology import Core
+from hosttune.cpuset import EMPTY, HIGHEST_NUMBER, CpuSet
+from hosttune.errors import quoted
+from hosttune.records import Record, expect, from_json, parse_json, to_json
+from hosttune.topology import EFFICIENCY, NOWHERE, PERFORMANCE, Core
 
 VERSION = 1
+LARGEST_BYTES = 32 << 20
+LONGEST_NAME = 1024
+LONGEST_VALUE = 64  # of a setting that is not a list of CPUs
+
+Part = TypeVar("Part")
+
+CONFIG, NEW, HARDWARE, DRIFT = CAUSES = ("config", "new", "hardware", "drift")
 
 FREQUENCY, CONTAINERS, UNITS, GPUS = KINDS = ("frequency", "containers", "units", "gpus")
 ALL_KINDS = frozenset(KINDS)
@@ -59,6 +68,7 @@ class Header(NamedTuple):
     present: CpuSet = EMPTY  # the CPUs of the machine that `cores` describes
     validated: str = ""  # hosttune's version and the config hash that passed the schema
     metrics: bool = False
+    lost: tuple[str, ...] = ()  # kinds whose entries were lost, and that no pass has adopted since
 
 
 class Ledger:
@@ -66,13 +76,15 @@ class Ledger:
         self.header = Header()
         self.entries: dict[Key, Entry] = {}
         self.cores: tuple[Core, ...] = ()
-        self.gpu_nodes: dict[str, int] = {}
+        self.gpu_nodes: dict[str, int] = {}  # for this boot
+        self.gpu_addresses: dict[str, str] = {}  # by UUID, for passes before the driver has loaded
         self.applied: dict[str, str] = {}  # kind -> digest of the layout last applied
         self.failures: dict[str, int] = {}  # kind -> failures in its last pass
         self.passes: dict[str, Stamp] = {}  # "apply" or "daemon" -> its last pass
         self.lanes: dict[str, LaneSummary] = {}
         self.drifts: dict[str, dict[str, int]] = {}  # kind -> lane -> count
         self.last_drift = Drift()
+        self.damage: list[str] = []  # what was wrong with the parts that were dropped on reading
 
     def of_kind(self, kind: str) -> Iterator[tuple[Key, Entry]]:
         return ((key, entry) for key, entry in self.entries.items() if key.kind == kind)
@@ -91,6 +103,7 @@ class Ledger:
             "entries": {"/".join(key): to_json(entry) for key, entry in self.entries.items()},
             "cores": [to_json(core) for core in self.cores],
             "gpu_nodes": self.gpu_nodes,
+            "gpu_addresses": self.gpu_addresses,
             "applied": self.applied,
             "failures": self.failures,
             "passes": {runner: to_json(stamp) for runner, stamp in self.passes.items()},
@@ -102,35 +115,93 @@ class Ledger:
 
     @classmethod
     def parse(cls, data: bytes) -> "Ledger":
-        """Raises ValueError when the data is damaged."""
-        document = expect(json.loads(data), dict, "the ledger")
+        """Drops the parts that are damaged. Raises ValueError if it is not a ledger at all."""
+        document = expect(parse_json(data, LARGEST_BYTES), dict, "it")
         if document.get("version") != VERSION:
             raise ValueError(f"its version is not {VERSION}")
-
-        def section(name: str) -> dict[str, object]:
-            return expect(document.get(name, {}), dict, name)
-
-        def counts(values: object) -> dict[str, int]:
-            return {k: expect(v, int, k) for k, v in expect(values, dict, "counts").items()}
-
         ledger = cls()
-        ledger.header = from_json(Header, section("header"))
-        ledger.entries = dict(_entry(key, data) for key, data in section("entries").items())
-        cores = expect(document.get("cores", []), list, "cores")
-        ledger.cores = tuple(from_json(Core, core) for core in cores)
-        ledger.gpu_nodes = counts(section("gpu_nodes"))
-        ledger.applied = {k: expect(v, str, k) for k, v in section("applied").items()}
-        ledger.failures = counts(section("failures"))
-        ledger.passes = {k: from_json(Stamp, v) for k, v in section("passes").items()}
-        ledger.lanes = {k: from_json(LaneSummary, v) for k, v in section("lanes").items()}
-        ledger.drifts = {kind: counts(lanes) for kind, lanes in section("drifts").items()}
-        ledger.last_drift = from_json(Drift, section("last_drift"))
+
+        def part(name: str, data: object, build: Callable[[object], Part]) -> Part | None:
+            try:
+                _require_plain(name)
+                return build(data)
+            except ValueError as error:
+                ledger.damage.append(f"{quoted(name)}: {error}")
+                return None
+
+        def whole(name: str, build: Callable[[object], Part], empty: Part) -> Part:
+            return (part(name, document[name], build) if name in document else None) or empty
+
+        def table(name: str, build: Callable[[object], Part]) -> dict[str, Part]:
+            rows: dict[str, object] = whole(name, lambda data: expect(data, dict, "it"), {})
+            built = ((key, part(key, row, build)) for key, row in rows.items())
+            return {key: value for key, value in built if value is not None}
+
+        ledger.header = whole("header", partial(_record, Header), Header())
+        for name, entry in table("entries", partial(_record, Entry)).items():
+            ledger.entries.update(part(name, name, partial(_keyed, entry)) or {})
+        ledger.cores = whole("cores", partial(_cores, ledger.header.present), ())
+        ledger.gpu_nodes = table("gpu_nodes", lambda data: _place(expect(data, int, "it")))
+        ledger.gpu_addresses = table("gpu_addresses", _text)
+        ledger.applied = table("applied", _text)
+        ledger.failures = table("failures", lambda data: expect(data, int, "it"))
+        ledger.passes = table("passes", partial(_record, Stamp))
+        ledger.lanes = table("lanes", partial(_record, LaneSummary))
+        ledger.drifts = table("drifts", _counts)
+        ledger.last_drift = whole("last_drift", partial(from_json, Drift), Drift())
         return ledger
 
 
-def _entry(name: str, data: object) -> tuple[Key, Entry]:
-    kind, setting, target = name.split("/", 2)
-    entry = from_json(Entry, data)
-    if kind in (CONTAINERS, UNITS):
+def _record(kind: type[Record], data: object) -> Record:
+    record = from_json(kind, data)
+    for value in record:
+        if isinstance(value, str) and not value.isprintable():
+            raise ValueError(f"{quoted(value)} is not plain text")
+    return record
+
+
+def _keyed(entry: Entry, name: object) -> dict[Key, Entry]:
+    parts = _text(name).split("/", 2)
+    if len(parts) < 3 or not all(parts):
+        raise ValueError("it is not a kind, a setting and a target")
+    key = Key(*parts)
+    if key.kind in (CONTAINERS, UNITS):
         CpuSet.parse_or_empty(entry.settled)
-    return Key(kind, setting, target), entry
+    elif max(map(len, (entry.found, entry.wanted, entry.settled))) > LONGEST_VALUE:
+        raise ValueError("its value is too long")
+    _require_plain(entry.cgroup)
+    is_known = entry.pending in ("", *CAUSES)  # a later release may have more causes
+    return {key: entry if is_known else entry._replace(pending=CONFIG)}
+
+
+def _cores(present: CpuSet, data: object) -> tuple[Core, ...]:
+    cores, free = [], present
+    for item in expect(data, list, "it"):
+        core = from_json(Core, item)
+        if not core.cpus or not core.cpus <= free or core.kind not in (PERFORMANCE, EFFICIENCY):
+            raise ValueError("they are not the cores of one machine")
+        free -= core.cpus
+        for number in (core.socket, core.node, core.l3):
+            _place(number)
+        cores.append(core)
+    return tuple(cores)
+
+
+def _place(number: int) -> int:
+    if not NOWHERE <= number <= HIGHEST_NUMBER:
+        raise ValueError(f"{number} is not the number of a node, a socket or a cache")
+    return number
+
+
+def _counts(data: object) -> dict[str, int]:
+    return {_text(lane): expect(n, int, "a count") for lane, n in expect(data, dict, "it").items()}
+
+
+def _text(data: object) -> str:
+    _require_plain(text := expect(data, str, "it"))
+    return text
+
+
+def _require_plain(name: str) -> None:
+    if len(name) > LONGEST_NAME or not name.isprintable():
+        raise ValueError(f"{quoted(name)} is not a name")

@@ -1,13 +1,39 @@
-"""Flat records to and from JSON objects. A field's default gives its type."""
+"""Stored JSON, and flat records to and from its objects. A field's default gives its type."""
 
+import json
 from collections.abc import Mapping
 from typing import Any, NamedTuple, TypeVar
 
 from hosttune.cpuset import CpuSet
 from hosttune.errors import quoted
 
+# Wide enough for any time, clock or count, and safe to do arithmetic on.
+LARGEST_NUMBER = 10**15
+# A parsed value takes many times the bytes of its text, so a limit on size alone is not enough.
+MOST_VALUES = 4_000_000
+MOST_COLLECTIONS = 1_000_000
+
 Record = TypeVar("Record", bound=NamedTuple)
 Value = TypeVar("Value")
+
+
+def parse_json(data: bytes, largest_bytes: int) -> object:
+    """Raises ValueError for anything but JSON of a size that hosttune could have written."""
+    if len(data) > largest_bytes:
+        raise ValueError(f"it is over {largest_bytes >> 20} MiB")
+    if data.count(b",") > MOST_VALUES:
+        raise ValueError(f"it has over {MOST_VALUES:,} values")
+    if data.count(b"[") + data.count(b"{") > MOST_COLLECTIONS:
+        raise ValueError(f"it has over {MOST_COLLECTIONS:,} arrays and objects")
+    try:
+        return json.loads(data, parse_int=_integer)
+    except RecursionError:
+        raise ValueError("it is nested too deeply") from None
+
+
+def _integer(digits: str) -> float:
+    """A huge one becomes a float, which `expect` then refuses by the name of its field."""
+    return int(digits) if len(digits) < 20 else float(digits)
 
 
 def to_json(record: NamedTuple) -> dict[str, Any]:
@@ -19,19 +45,26 @@ def to_json(record: NamedTuple) -> dict[str, Any]:
     }
 
 
-def from_json(kind: type[Record], data: object) -> Record:
-    """Raises ValueError for anything that is not such a record."""
+def from_json(kind: type[Record], data: object, typed_by_hand: bool = False) -> Record:
+    """Raises ValueError for anything that is not such a record.
+
+    An unknown field is a typo in a file that people edit. In any other, a later release wrote it.
+    """
     fields = {}
     given = expect(data, dict, f"a {kind.__name__.lower()}")
+    owner = f" of {quoted(name)}" if isinstance(name := given.get("name"), str) else ""
     for name, value in given.items():
-        if name not in kind._field_defaults:
+        if name in kind._field_defaults:
+            fields[name] = _like(kind._field_defaults[name], value, name + owner)
+        elif typed_by_hand:
             raise ValueError(f"a {kind.__name__.lower()} has no field {quoted(name)}")
-        owner = f" of {quoted(str(given['name']))}" if "name" in given else ""
-        fields[name] = _like(kind._field_defaults[name], value, name + owner)
     return kind._make(fields.get(name, kind._field_defaults[name]) for name in kind._fields)
 
 
 def expect(value: object, kind: type[Value], name: str) -> Value:
+    # NaN fails every comparison, so it is refused here too.
+    if kind in (int, float) and isinstance(value, int | float) and not abs(value) <= LARGEST_NUMBER:
+        raise ValueError(f"{name} must be a number of at most 15 digits")
     if type(value) is not kind:
         shape = {dict: "an object", list: "an array", str: "a string", bool: "true or false"}
         raise ValueError(f"{name} must be {shape.get(kind, 'a number')}")
@@ -46,5 +79,5 @@ def _like(default: object, value: object, name: str) -> object:
     if isinstance(default, Mapping):
         return {key: expect(item, str, name) for key, item in expect(value, dict, name).items()}
     if isinstance(default, float) and type(value) is int:
-        return float(value)
+        value = float(value)
     return expect(value, type(default), name)

@@ -20,19 +20,22 @@ class EngineServer(socketserver.ThreadingUnixStreamServer):
         self.requests = []
         self.warnings = None
         self.stalled = set()  # ids whose calls get no answer
+        self.freezes_at = None  # "json" or "update": from the first such call, nothing is answered
+        self.is_frozen = self.pings_while_frozen = False
+        self.unanswered = []
         self.dies = None  # called in the place of an update, which then gets no answer
         self.events = queue.Queue()  # None ends the stream
         self.updated = threading.Semaphore(0)
         self.closing = threading.Event()
         threading.Thread(target=self.serve_forever, args=[0.01], daemon=True).start()
 
-    def add(self, name, number=None, running=False, image="busybox", **host):
+    def add(self, name, number=None, running=False, image="busybox", env=(), **host):
         container_id = f"{len(self.containers) if number is None else number:064x}"
         self.containers[container_id] = {
             "Id": container_id,
             "Name": f"/{name}",
             "State": {"Status": "running" if running else "created", "Running": running, "Pid": 0},
-            "Config": {"Image": image, "Labels": None, "Env": ["PASSWORD=hunter2"]},
+            "Config": {"Image": image, "Labels": None, "Env": ["PASSWORD=hunter2", *env]},
             "HostConfig": {"CpusetCpus": "", "CpusetMems": "", **host},
         }
         return container_id
@@ -58,8 +61,13 @@ class Handler(BaseHTTPRequestHandler):
         server.requests.append(f"{self.command} {url.path}")
         path = url.path.removeprefix(f"/v{server.version}")
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        server.is_frozen |= bool(re.fullmatch(f"/containers/.*/{server.freezes_at}", path))
         if url.path == "/_ping":
-            return self.reply(200, "OK")
+            is_silent = server.is_frozen and not server.pings_while_frozen
+            return server.closing.wait() if is_silent else self.reply(200, "OK")
+        if server.is_frozen:
+            server.unanswered.append(path)
+            return server.closing.wait()
         if path == url.path:
             return self.reply(400, {"message": "this API version is not served"})
         if path == "/events":

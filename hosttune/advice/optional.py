@@ -1,10 +1,10 @@
 """Docker and GPUs where no config asks for them. A host that simply has none is not a fault."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 
 from hosttune.errors import Incomplete
 from hosttune.machine import pci
+from hosttune.machine.docker_packagings import installed_packaging
 from hosttune.machine.ports import Container, Machine
 from hosttune.topology import Card
 
@@ -26,8 +26,4 @@ def cards_if_any(machine: Machine) -> tuple[Sequence[Card], str]:
 
 
 def _has_docker(machine: Machine) -> bool:
-    if "docker.sock" in machine.files.list("/run"):
-        return True
-    with suppress(Incomplete):
-        return machine.units.available and "docker.service" in machine.units.list()
-    return False
+    return "docker.sock" in machine.files.list("/run") or bool(installed_packaging(machine.units))

@@ -8,7 +8,7 @@ from hosttune.cli.options import (
     open_machine,
 )
 from hosttune.cli.output import log, say
-from hosttune.cli.reports import finish_apply
+from hosttune.cli.reports import finish_apply, warn_of_other_config
 from hosttune.errors import Exit, Level
 from hosttune.reconcile.apply import apply
 from hosttune.reconcile.survey import Request
@@ -36,4 +36,5 @@ def command(
             log(Level.NOTICE, f"note: {note}")
     else:
         report = apply(machine, request, log)
+        warn_of_other_config(machine, config_path, report)
     return finish_apply(report, output)

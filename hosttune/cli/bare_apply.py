@@ -4,7 +4,7 @@ import os
 
 from hosttune.cli.lifetime import imports_are_done
 from hosttune.cli.output import log
-from hosttune.cli.reports import finish_apply
+from hosttune.cli.reports import finish_apply, warn_of_other_config
 from hosttune.config import CONFIG_VARIABLE, DEFAULT_CONFIG
 from hosttune.errors import Exit
 from hosttune.machine.live import LiveMachine
@@ -15,4 +15,8 @@ from hosttune.reconcile.survey import Request
 def command() -> Exit:
     imports_are_done()
     request = Request(os.environ.get(CONFIG_VARIABLE) or DEFAULT_CONFIG)
-    return finish_apply(apply(LiveMachine(), request, log), "text")
+    machine = LiveMachine()
+    report = apply(machine, request, log)
+    if report.lines:  # where nothing changed, there is nothing for the units to undo
+        warn_of_other_config(machine, request.config_path, report)
+    return finish_apply(report, "text")

@@ -45,7 +45,7 @@ def _print_text(results: Sequence[Result]) -> None:
             say(f"  fix: {finding.fix}")
             say(f"  run: {finding.command}")
             say()
-    skips = _checks_by(results, lambda r: [r.skipped] if r.status == SKIPPED else [])
+    skips = _checks_by(results, lambda r: [r.skipped] if r.skipped and r.status != UNREAD else [])
     for reason, checks in skips.items():
         say(f"skipped {', '.join(checks)}: {reason}")
     counts = Counter(result.status for result in results)

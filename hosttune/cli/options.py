@@ -61,7 +61,16 @@ unread_config_option = click.option(
     "--config",
     metavar="FILE",
     expose_value=False,
-    help="Accepted and never read: this command works from the ledger.",
+    help="Accepted and never read.",
+)
+fallback_config_option = click.option(
+    "-c",
+    "--config",
+    "config_path",
+    type=click.Path(readable=False),
+    metavar="FILE",
+    envvar=CONFIG_VARIABLE,
+    help="Read only if the ledger is lost: else the config of the installed units.",
 )
 machine_option = click.option(
     "--machine",
@@ -88,6 +97,12 @@ def open_machine(recording_path: str | None) -> "Machine":
 
     path = recording_path
     return RecordedMachine(load_recording(path), lambda recording: save_recording(path, recording))
+
+
+def fallback_config(machine: "Machine", named: str | None) -> str:
+    from hosttune.reconcile.installed import config_of_units
+
+    return named or config_of_units(machine.files) or DEFAULT_CONFIG
 
 
 def complete_lane(ctx: click.Context, _: click.Parameter, typed: str) -> list[str]:

@@ -2,11 +2,12 @@ import click
 
 from hosttune.cli.options import (
     Parsed,
+    fallback_config,
+    fallback_config_option,
     format_option,
     kinds_option,
     machine_option,
     open_machine,
-    unread_config_option,
 )
 from hosttune.cli.output import log
 from hosttune.cli.reports import finish
@@ -19,13 +20,19 @@ from hosttune.reconcile.pause import operator_pause
 @click.command("pause")
 @click.argument("seconds", metavar="DURATION", type=Parsed("duration", parse_duration))
 @kinds_option("--release", default=frozenset(), text="Lift these, and go on holding the others.")
-@unread_config_option
+@fallback_config_option
 @machine_option
 @format_option()
-def command(seconds: int, release: frozenset[str], machine_path: str | None, output: str) -> Exit:
+def command(
+    seconds: int,
+    release: frozenset[str],
+    config_path: str | None,
+    machine_path: str | None,
+    output: str,
+) -> Exit:
     """Leave the host alone for DURATION, such as 30m or 2h. A reboot ends it too."""
     machine = open_machine(machine_path)
     pause = operator_pause(machine, seconds, release)
-    report = begin_pause(machine, pause, log)
+    report = begin_pause(machine, pause, fallback_config(machine, config_path), log)
     log(Level.NOTICE, pause.describe(pause.until - seconds))
     return finish(report, output, report.apply_exit)

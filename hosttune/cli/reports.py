@@ -2,6 +2,7 @@
 
 from hosttune.cli.output import log, print_json
 from hosttune.errors import Exit, Level
+from hosttune.machine.ports import Machine
 from hosttune.reconcile.pause import Pause
 from hosttune.reconcile.report import Line, Report
 
@@ -19,6 +20,14 @@ def finish(report: Report, output: str, code: Exit) -> Exit:
         }
         print_json(report.config_hash, fields)
     return code
+
+
+def warn_of_other_config(machine: Machine, config_path: str, report: Report) -> None:
+    from hosttune.reconcile.installed import rival_config_warning
+
+    if warning := rival_config_warning(machine, config_path):
+        report.notes.append(warning)
+        log(Level.WARNING, warning)
 
 
 def finish_apply(report: Report, output: str) -> Exit:

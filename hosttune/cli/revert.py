@@ -1,6 +1,12 @@
 import click
 
-from hosttune.cli.options import format_option, machine_option, open_machine, unread_config_option
+from hosttune.cli.options import (
+    fallback_config,
+    fallback_config_option,
+    format_option,
+    machine_option,
+    open_machine,
+)
 from hosttune.cli.output import log
 from hosttune.cli.reports import finish
 from hosttune.errors import Exit, Level
@@ -9,12 +15,12 @@ from hosttune.reconcile.pause import revert_pause
 
 
 @click.command("revert")
-@unread_config_option
+@fallback_config_option
 @machine_option
 @format_option()
-def command(machine_path: str | None, output: str) -> Exit:
+def command(config_path: str | None, machine_path: str | None, output: str) -> Exit:
     """Release everything that hosttune set, and stay paused until `resume` or a reboot."""
-    pause = revert_pause()
-    report = begin_pause(open_machine(machine_path), pause, log)
+    machine, pause = open_machine(machine_path), revert_pause()
+    report = begin_pause(machine, pause, fallback_config(machine, config_path), log)
     log(Level.NOTICE, pause.describe(report.time))
     return finish(report, output, report.apply_exit)

@@ -1,7 +1,6 @@
 """Container pins."""
 
-import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import TypeVar
 
@@ -17,8 +16,8 @@ from hosttune.controls.tenants import (
     require_cpusets,
 )
 from hosttune.cpuset import CpuSet
-from hosttune.errors import Incomplete
-from hosttune.layout.matching import lane_by_parent, lanes_by_rule
+from hosttune.errors import Incomplete, NoAnswer, listed
+from hosttune.layout.matching import Matcher
 from hosttune.layout.model import Lane
 from hosttune.ledger import CONTAINERS, UNITS, Key
 from hosttune.machine import cgroups
@@ -39,12 +38,14 @@ class ContainerPins(Control):
     def __init__(self, machine: Machine, context: Context) -> None:
         super().__init__(machine, context)
         self.owned = dict(context.ledger.of_kind(CONTAINERS))
-        self.has_rules = any(ln.containers or ln.other_containers for ln in context.layout.lanes)
+        self.matcher = Matcher(context.layout)
+        self.has_rules = self.matcher.has_rules
         self.needs_engine = False
         self.saw_engine_enforce = False
         self.listed: Sequence[Container] = ()
         self.seen: dict[str, tuple[Container, Seen, list[Lane]]] = {}
-        self.unreadable: dict[str, str] = {}
+        self.unreadable: dict[str, Incomplete] = {}
+        self.late: set[Key] = set()
 
     def observe(self) -> None:
         members = self._slice_members()
@@ -52,12 +53,13 @@ class ContainerPins(Control):
         if not self.needs_engine:
             return
         require_cpusets(self.machine.files)
+        self.machine.containers.begin_pass()
         self.listed = self.machine.containers.list(self.context.container_ids)
         known = members | {entry.identity for entry in self.owned.values()}
         concerned = [item for item in self.listed if item.id in known or self._may_match(item)]
-        for listed, found in zip(concerned, side_by_side(self._inspect, concerned), strict=True):
+        for item, found in zip(concerned, side_by_side(self._inspect, concerned), strict=True):
             if isinstance(found, Incomplete):
-                self.unreadable[listed.name] = str(found)
+                self.unreadable[item.name] = found
             elif found:
                 self.seen[found[0].name] = found
 
@@ -74,26 +76,19 @@ class ContainerPins(Control):
             )
         }
 
-    def _may_match(self, listed: Container) -> bool:
-        layout = self.context.layout
-        if lanes_by_rule(layout, listed.name, listed.image, listed.labels):
-            return True
-        # Once a pull moves the tag, a listing gives the image's id, and only inspect its name.
-        return bool(re.fullmatch("(sha256:)?[0-9a-f]{12,64}", listed.image)) and any(
-            rule.by == "image" for lane in layout.lanes for rule in lane.containers
+    def _may_match(self, item: Container) -> bool:
+        matcher = self.matcher
+        return matcher.needs_inspection(item.image) or bool(
+            matcher.lanes_of(item.name, item.image, item.labels)
         )
 
-    def _inspect(self, listed: Container) -> tuple[Container, Seen, list[Lane]] | None:
-        container = self.machine.containers.inspect(listed.id)
+    def _inspect(self, item: Container) -> tuple[Container, Seen, list[Lane]] | None:
+        container = self.machine.containers.inspect(item.id)
         if not container:
             return None
-        layout = self.context.layout
-        home = lane_by_parent(layout, container.cgroup_parent)
-        lanes = (
-            [home]
-            if home
-            else lanes_by_rule(layout, container.name, container.image, container.labels)
-        )
+        layout, parent = self.context.layout, container.cgroup_parent
+        home = self.matcher.lane_by_parent(parent)
+        lanes = self.matcher.lanes_of(container.name, container.image, container.labels, parent)
         if home and layout.released & {CONTAINERS, UNITS}:
             lanes = []
         # The cgroupfs driver takes the slice's name for a plain folder, which sets nothing.
@@ -112,9 +107,10 @@ class ContainerPins(Control):
             identity=container.id,
             direct=container.legacy_gpu,
             inherits=in_slice,
-            young=self.context.now - listed.created < TIMER_SECONDS,
+            young=self.context.now - item.created < TIMER_SECONDS,
+            parent=container.cgroup_parent or cgroups.DEFAULT_SLICE,
         )
-        return container._replace(labels={}, created=listed.created), seen, lanes
+        return container._replace(labels={}, created=item.created), seen, lanes
 
     def plan(self) -> Plan:
         plan = Plan()
@@ -126,14 +122,14 @@ class ContainerPins(Control):
                     f"container {name} matches lanes {both}, so it is left alone; narrow a rule"
                 )
                 plan.failures.append(Remark(CONTAINERS, message))
-                plan.tenants += last_known(self.machine, self.context, name)
+                plan.tenants += last_known(self.machine, self.context, [name])
                 continue
             plan_tenant(plan, self.context, tenant, lanes[0] if lanes else None)
             if lanes and lanes[0].cpus and tenant.direct:
                 _advise_on_stored_pin(plan, tenant, lanes[0])
-        for name, error in self.unreadable.items():
-            plan.failures.append(Remark(CONTAINERS, f"container {name} cannot be read: {error}"))
-            plan.tenants += last_known(self.machine, self.context, name)
+        plan.failures += _unreadable(self.unreadable)
+        plan.tenants += last_known(self.machine, self.context, self.unreadable)
+        plan.is_whole = not self.unreadable
         if self.context.container_ids is None:
             self._expire(plan)
         placed = self.unreadable.keys() | {name for name, found in self.seen.items() if found[2]}
@@ -187,11 +183,13 @@ class ContainerPins(Control):
         for change in changes:
             by_container.setdefault(change.key.target, []).append(change)
         groups = [*by_container.values()]
-        return {
-            change.key: str(error)
+        errors = {
+            change.key: error
             for group, error in zip(groups, side_by_side(self._write, groups), strict=True)
             for change in (group if error else ())
         }
+        self.late |= {key for key, error in errors.items() if isinstance(error, NoAnswer)}
+        return {key: str(error) for key, error in errors.items()}
 
     def _write(self, changes: Sequence[Change]) -> None:
         for change in changes:
@@ -199,7 +197,9 @@ class ContainerPins(Control):
             value = everything(self.context, setting) if tenant.inherits else change.cpus
             path = cgroups.request_path(tenant.cgroup, setting)
             if tenant.direct:
-                # An update through Docker or systemd could cut this container off from its GPU.
+                # Unlike Docker, a cgroup can be given CPUs that are offline just now.
+                if change.releases and setting == CPUS:
+                    value = self.context.topology.present
                 self.machine.files.write(path, str(value))
                 continue
             # The engine takes long to do the same. This would hide one that does not do it at all.
@@ -225,22 +225,39 @@ class ContainerPins(Control):
             return Outcome(change, Result.GONE) if has_ended and result.detail else result
 
         return [
-            Outcome(change, Result.FAILED, detail=str(result))
+            Outcome(change, Result.FAILED, "", str(result), isinstance(result, NoAnswer))
             if isinstance(result, Incomplete)
-            else result
+            else result._replace(is_late=change.key in self.late)
             for change, result in zip(changes, side_by_side(outcome, changes), strict=True)
         ]
 
 
-def last_known(machine: Machine, context: Context, name: str) -> list[Tenant]:
+def last_known(machine: Machine, context: Context, names: Collection[str]) -> Iterator[Tenant]:
     """A container that cannot be asked about is not gone: it is where the ledger last saw it."""
-    key = Key(CONTAINERS, CPUS, name)
-    entry = context.ledger.entries.get(key)
-    if not entry or entry.gone_since:
-        return []
-    running_on = entry.cgroup and cgroups.effective(machine.files, entry.cgroup, CPUS)
-    cpus = running_on or CpuSet.parse_or_empty(entry.settled)
-    return [Tenant(key, entry.lane, cpus, bool(running_on), in_place=False)]
+    matcher = Matcher(context.layout) if names else None
+    for name in names:
+        key = Key(CONTAINERS, CPUS, name)
+        entry = context.ledger.entries.get(key)
+        if not matcher or not entry or entry.gone_since or not entry.wanted:
+            continue
+        running_on = entry.cgroup and cgroups.effective(machine.files, entry.cgroup, CPUS)
+        cpus = running_on or CpuSet.parse_or_empty(entry.settled)
+        # An edit may have renamed its lane, or given it another.
+        home = matcher.lane_by_parent(entry.cgroup.rpartition("/")[0])
+        named = [home] if home else matcher.lanes_by_name(name)
+        is_guess = entry.layout != context.layout.digest and len(named) != 1
+        lane = named[0].name if len(named) == 1 else entry.lane
+        yield Tenant(key, lane, cpus, bool(running_on), False, entry.cgroup, is_guess)
+
+
+def _unreadable(errors: Mapping[str, Incomplete]) -> Iterator[Remark]:
+    """An engine that hangs is one line, however many containers it has."""
+    names_by_error: dict[str, list[str]] = {}
+    for name, error in errors.items():
+        names_by_error.setdefault(str(error), []).append(name)
+    for reason, names in names_by_error.items():
+        message = f"container{'s' * (len(names) > 1)} {listed(names)} cannot be read: {reason}"
+        yield Remark(CONTAINERS, message, is_late=isinstance(errors[names[0]], NoAnswer))
 
 
 def side_by_side(

@@ -3,14 +3,15 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from hosttune.change import NEW, Change, Effect, Outcome, Phase, Plan, Result, Tenant
+from hosttune.change import CONFIG, NEW, Change, Effect, Outcome, Phase, Plan, Result, Tenant
 from hosttune.controls.base import Context
 from hosttune.cpuset import EMPTY, CpuSet
 from hosttune.errors import Incomplete
-from hosttune.layout.model import Lane, Layout
+from hosttune.layout.model import Lane
 from hosttune.ledger import CONTAINERS, Entry, Key
 from hosttune.machine import cgroups
 from hosttune.machine.ports import CPUS, MEMORY_NODES, Container, Files, Unit
+from hosttune.topology import Topology
 
 SETTINGS = (CPUS, MEMORY_NODES)
 
@@ -30,6 +31,7 @@ class Seen(NamedTuple):
     direct: bool = False  # its cgroup is written, and its stored value is never touched
     inherits: bool = False  # its lane's slice holds it, so it needs no pin of its own
     young: bool = False
+    parent: str = ""  # the slice in which it will start, where it has no cgroup now
 
     @property
     def running(self) -> bool:
@@ -63,6 +65,11 @@ def everything(context: Context, setting: str) -> CpuSet:
     return context.topology.online if setting == CPUS else context.topology.memory_nodes
 
 
+def away(topology: Topology) -> CpuSet:
+    """Offline CPUs that may return. Threads that were never on, with SMT off, do not count."""
+    return (topology.seen | topology.unplaced) - topology.online
+
+
 def plan_tenant(plan: Plan, context: Context, tenant: Seen, lane: Lane | None) -> None:
     if lane and not lane.cpus:
         return
@@ -78,7 +85,8 @@ def plan_tenant(plan: Plan, context: Context, tenant: Seen, lane: Lane | None) -
         cpus = pin.effective | (EMPTY if tenant.direct or tenant.inherits else pin.stored)
         in_place = len(plan.changes) == changes_before
         key = Key(tenant.kind, CPUS, tenant.name)
-        plan.tenants.append(Tenant(key, lane.name, cpus, tenant.running, in_place))
+        cgroup = tenant.cgroup or f"{cgroups.slice_cgroup(tenant.parent)}/{tenant.name}"
+        plan.tenants.append(Tenant(key, lane.name, cpus, tenant.running, in_place, cgroup))
 
 
 def _plan_pin(
@@ -90,12 +98,12 @@ def _plan_pin(
     own_is_right = _own_pin_is_right(tenant, pin, wanted, every)
     if before and before.pending and _lacks_engine_update(tenant, pin):
         own_is_right = False
-    # This very pass may pin a parent elsewhere, so being right now is not enough.
-    is_threatened, _ = confining_unit(context.layout, tenant.cgroup, key.setting, wanted)
-    if own_is_right and not is_threatened and (pin.effective == wanted or not tenant.running):
+    if own_is_right and (pin.effective == wanted or not tenant.running):
         plan.keep[key] = entry._replace(settled=str(wanted))
         return
-    cause = context.cause(key, str(wanted), NEW)
+    # A slice is always there, so only an edit can make it a tenant.
+    is_slice = tenant.kind != CONTAINERS and tenant.name.endswith(".slice")
+    cause = context.cause(key, str(wanted), CONFIG if is_slice else NEW)
     is_another = bool(before and before.identity != tenant.identity)
     if before and is_another and before.lane != lane.name and before.layout == entry.layout:
         cause = NEW
@@ -115,17 +123,6 @@ def _plan_pin(
             contested=bool(pin.stored or pin.requested) or not is_another,
         )
     )
-
-
-def confining_unit(layout: Layout, cgroup: str, setting: str, wanted: CpuSet) -> tuple[str, CpuSet]:
-    """A slice above this cgroup that the config itself pins to less than `wanted`."""
-    parents = cgroup.split("/")[:-1]
-    for lane in layout.lanes:
-        allowed: CpuSet = getattr(lane, setting)
-        for parent in parents:
-            if parent in lane.units and allowed and not wanted <= allowed:
-                return parent, allowed
-    return "", EMPTY
 
 
 def held_by(parent: str, allowed: CpuSet) -> str:
@@ -158,7 +155,8 @@ def _plan_release(plan: Plan, context: Context, key: Key, tenant: Seen, before: 
     own = pin.requested if tenant.direct else pin.stored or pin.requested
     entry = _entry(context, key, tenant, "", before.lane)
     # Docker can be given online CPUs only, so the entry waits for those that are away.
-    waits = key[:2] == (CONTAINERS, CPUS) and bool(context.topology.seen - every)
+    is_dockers = key[:2] == (CONTAINERS, CPUS) and not tenant.direct
+    waits = is_dockers and bool(away(context.topology))
     was_released = not before.wanted and not before.pending
     if before.identity != tenant.identity or (was_released and str(own) != before.settled):
         plan.forget.add(key)  # whatever pin it has now is not ours
@@ -232,4 +230,6 @@ def _describe(pin: Pin, wanted: CpuSet) -> str:
         return str(pin.effective)
     if pin.requested and pin.requested != wanted:
         return str(pin.requested)  # it names CPUs that are offline, or that a parent withholds
+    if pin.stored == wanted:
+        return "unpinned"  # its cgroup asks for nothing, and only inherits the right CPUs
     return f"{pin.effective} (stored: {pin.stored or 'nothing'})"

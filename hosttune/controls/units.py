@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 
-from hosttune.change import Change, Outcome, Plan, Remark, Result
+from hosttune.change import Change, Outcome, Plan, Remark, Result, Tenant
 from hosttune.controls.base import Control, Errors
 from hosttune.controls.tenants import SETTINGS, Seen, judge, plan_tenant, read_pins, require_cpusets
 from hosttune.cpuset import EMPTY
-from hosttune.errors import Incomplete
+from hosttune.errors import Incomplete, NoAnswer
 from hosttune.ledger import UNITS, Key
 from hosttune.machine import cgroups
 from hosttune.machine.ports import CPUS, Unit
@@ -21,6 +21,7 @@ class UnitPins(Control):
         self.units: dict[str, Unit] = {}
         self.seen: dict[str, Seen] = {}
         self.populated: list[str] = []
+        self.silence = ""  # the deadline that systemd has missed, after which it is left alone
         owned = [key.target for key, _ in self.context.ledger.of_kind(UNITS)]
         if self.lane_of:
             if not self.machine.units.available:
@@ -40,7 +41,10 @@ class UnitPins(Control):
         self.seen = {name: self._see(name, unit) for name, unit in self.units.items()}
 
     def _see(self, name: str, unit: Unit) -> Seen:
-        return Seen(UNITS, name, unit.cgroup, read_pins(self.machine.files, unit))
+        pins = read_pins(self.machine.files, unit)
+        if name.endswith(".slice"):
+            return Seen(UNITS, name, unit.cgroup, pins, parent=name)
+        return Seen(UNITS, name, unit.cgroup, pins, parent=unit.slice or cgroups.DEFAULT_SLICE)
 
     def plan(self) -> Plan:
         plan = Plan()
@@ -74,28 +78,32 @@ class UnitPins(Control):
         ]
         for name in self.populated:
             if name not in slices:
-                message = (
-                    f"{name} holds processes but belongs to no lane; correct their cgroup_parent "
-                    f"(the lanes' slices: {', '.join(slices) or 'none'})"
-                )
-                plan.failures.append(Remark(UNITS, message))
+                _hold_orphan(plan, name, self.seen.get(name), slices)
 
     def write(self, changes: Sequence[Change]) -> Errors:
         errors = {}
         for change in changes:
-            _, setting, name = change.key
             try:
-                if change.releases:
-                    # Emptying alone leaves a running unit pinned: the kernel refuses that write.
-                    every = self.context.topology.present if setting == CPUS else change.cpus
-                    self.machine.units.pin(name, setting, every)
-                self.machine.units.pin(name, setting, EMPTY if change.releases else change.cpus)
+                if not self.silence:
+                    self._write(change)
+            except NoAnswer as error:
+                self.silence = str(error)
             except Incomplete as error:
                 errors[change.key] = str(error)
         return errors
 
+    def _write(self, change: Change) -> None:
+        _, setting, name = change.key
+        if change.releases:
+            # Emptying alone leaves a running unit pinned: the kernel refuses that write.
+            every = self.context.topology.present if setting == CPUS else change.cpus
+            self.machine.units.pin(name, setting, every)
+        self.machine.units.pin(name, setting, EMPTY if change.releases else change.cpus)
+
     def read(self, changes: Sequence[Change], errors: Errors) -> list[Outcome]:
         try:
+            if self.silence:
+                raise NoAnswer(self.silence)
             units = self.machine.units.show([*{change.key.target for change in changes}])
         except Incomplete as error:
             return [Outcome(change, Result.FAILED, detail=str(error)) for change in changes]
@@ -104,3 +112,19 @@ class UnitPins(Control):
             judge(self.machine.files, c, seen[c.key.target], errors.get(c.key, ""), "systemd")
             for c in changes
         ]
+
+
+def _hold_orphan(plan: Plan, name: str, seen: Seen | None, slices: Sequence[str]) -> None:
+    """Releasing the slice of a lane that was renamed would set its jobs loose on every lane."""
+    trouble = f"{name} holds processes but belongs to no lane"
+    fix = f"correct their cgroup_parent (the lanes' slices: {', '.join(slices) or 'none'})"
+    releases = [n for n, change in enumerate(plan.changes) if change.key.target == name]
+    if not releases or not seen:
+        plan.failures.append(Remark(UNITS, f"{trouble}; {fix}"))
+        return
+    for number in releases:
+        reason = f"{trouble}, so it stays where it is until it empties; {fix}"
+        plan.changes[number] = plan.changes[number]._replace(blocked=reason)
+    lane, cpus = plan.changes[releases[0]].lane, seen.pins[CPUS].effective
+    key = Key(UNITS, CPUS, name)
+    plan.tenants.append(Tenant(key, lane, cpus, True, False, seen.cgroup, is_remembered=True))

@@ -53,6 +53,10 @@ class Placement:
             if selector.near_gpu and selector.near_gpu not in gpu_nodes:
                 what = f"GPU {selector.near_gpu} is not there, so no lane can be placed"
                 fix = "`nvidia-smi -L` lists the cards"
+                if selector.near_gpu.by == "uuid":
+                    fix += (
+                        "; a UUID is unknown until the driver has loaded, and a PCI address is not"
+                    )
                 self.unknowns.append(Problem(what, fix, selector.place))
                 continue
             try:

@@ -1,6 +1,7 @@
 """cgroup v2, where the kernel says what a tenant really runs on."""
 
 import posixpath
+import re
 from collections.abc import Iterator
 
 from hosttune.config.model import SLICE_ROOT
@@ -10,6 +11,7 @@ from hosttune.machine.sysfs import read_list
 
 ROOT = "/sys/fs/cgroup"
 CONTROLLERS = f"{ROOT}/cgroup.controllers"
+DEFAULT_SLICE = "system.slice"  # of services, and of Docker's containers
 FILES = {CPUS: "cpuset.cpus", MEMORY_NODES: "cpuset.mems"}
 
 
@@ -32,6 +34,15 @@ def effective(files: Files, cgroup: str, setting: str) -> CpuSet:
         return numbers
     # Without the controller, a cgroup has no cpuset files and runs where its parent does.
     return effective(files, cgroup.rpartition("/")[0], setting)
+
+
+def container_scopes(files: Files, cgroup: str = "") -> Iterator[tuple[str, str]]:
+    """The cgroup and the id of each Docker or Podman container, in whatever slice it is."""
+    for name in files.list(ROOT + cgroup):
+        if name.endswith(".slice"):
+            yield from container_scopes(files, f"{cgroup}/{name}")
+        elif match := re.fullmatch(r"(?:docker|libpod)-([0-9a-f]+)\.scope", name):
+            yield f"{cgroup}/{name}", match[1]
 
 
 def ancestors(cgroup: str) -> Iterator[str]:

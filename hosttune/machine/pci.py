@@ -1,14 +1,17 @@
-"""Where NVIDIA cards sit, from /sys and /proc alone: no driver call, and no card is woken."""
+"""Where NVIDIA cards sit, from /sys and /proc alone: no call into the driver."""
 
 import re
 
 from hosttune.config.model import GpuKey
+from hosttune.cpuset import EMPTY, CpuSet
 from hosttune.machine.ports import Files, read_number, read_text
-from hosttune.topology import NOWHERE
+from hosttune.topology import NOWHERE, Topology
 
 PCI = "/sys/bus/pci/devices"
 DRIVER_CARDS = "/proc/driver/nvidia/gpus"
+ARCHITECTURE = "/proc/sys/kernel/arch"
 
+_X86_NAMES = ("x86", "intel", "amd", "acpi-cpufreq")
 _NVIDIA, _DISPLAY_CLASS = "0x10de", "0x03"
 
 
@@ -32,12 +35,39 @@ def address_of(files: Files, key: GpuKey) -> str | None:
 
 
 def uuid_at(files: Files, address: str) -> str:
-    match = re.search(
-        r"GPU-[0-9a-f-]{36}", read_text(files, f"{DRIVER_CARDS}/{address}/information")
-    )
+    match = re.search(r"GPU-[0-9a-f-]{36}", _information(files, address))
     return match[0] if match else ""
+
+
+def minor_at(files: Files, address: str) -> str:
+    """The N of the card's /dev/nvidiaN, or "" while the driver is not loaded."""
+    match = re.search(r"^Device Minor:\s*([0-9]+)", _information(files, address), re.MULTILINE)
+    return match[1] if match else ""
+
+
+def minors(files: Files) -> dict[str, str]:
+    """By address. Where the driver does not say, the usual order is assumed."""
+    return {a: minor_at(files, a) or str(index) for index, a in enumerate(nvidia_cards(files))}
+
+
+def _information(files: Files, address: str) -> str:
+    """Reading it may wake a suspended card, so it is read only where a name needs it."""
+    return read_text(files, f"{DRIVER_CARDS}/{address}/information")
 
 
 def node_of(files: Files, address: str) -> int:
     node = read_number(files, f"{PCI}/{address}/numa_node")
     return NOWHERE if node is None else node
+
+
+def gpu_memory_nodes(files: Files, topology: Topology) -> CpuSet:
+    """On Grace and POWER9, a card's memory is a NUMA node without CPUs.
+
+    On x86 such a node is something else, like CXL or persistent memory.
+    """
+    cpuless = topology.memory_nodes - CpuSet({core.node for core in topology.cores} - {NOWHERE})
+    if not cpuless or not nvidia_cards(files):
+        return EMPTY
+    # Not every kernel or recording names the architecture, but a cpufreq driver shows it too.
+    names = [read_text(files, ARCHITECTURE), *(policy.driver for policy in topology.policies[:1])]
+    return EMPTY if any(name.startswith(_X86_NAMES) for name in names) else cpuless

@@ -12,8 +12,6 @@ RUN_FOLDER = "/run/hosttune"
 LEDGER_PATH = f"{STATE_FOLDER}/ledger.json"
 BOOT_ID_PATH = "/proc/sys/kernel/random/boot_id"
 
-NO_ANSWER = "did not answer"  # how the engine's port words a missed deadline
-
 CPUS, MEMORY_NODES = "cpus", "memory_nodes"
 POWER_LIMIT, PERSISTENCE = "power_limit", "persistence"
 
@@ -32,8 +30,8 @@ class Container(NamedTuple):
     cpus: CpuSet = EMPTY  # the engine's stored values
     memory_nodes: CpuSet = EMPTY
     cpu_quota: float = 0.0  # in CPUs
-    gpus: tuple[str, ...] = ()  # "all", indices or UUIDs
-    legacy_gpu: bool = False
+    gpus: tuple[str, ...] = ()  # gpu_access.py says how they are named
+    legacy_gpu: bool = False  # and what this means
 
 
 class Unit(NamedTuple):
@@ -45,21 +43,27 @@ class Unit(NamedTuple):
     memory_nodes: CpuSet = EMPTY
     next_run: str = ""  # of a timer
     affinity: CpuSet = EMPTY  # CPUAffinity=
+    slice: str = ""  # of a service that is not running: where it will start
 
 
-class Files(Protocol):
-    """The kernel's files."""
-
+class TextFiles(Protocol):
     def read(self, path: str) -> str | None:
         """None where the file is absent or has no value to give."""
 
     def list(self, folder: str) -> Sequence[str]: ...
+
+
+class Files(TextFiles, Protocol):
+    """The kernel's files."""
 
     def write(self, path: str, text: str) -> None: ...
 
 
 class Containers(Protocol):
     scope_prefix: str  # how this engine's cgroups are named
+
+    def begin_pass(self) -> None:
+        """An engine that an earlier pass gave up on is asked again."""
 
     def list(self, ids: Collection[str] | None = None) -> Sequence[Container]: ...
 
@@ -110,6 +114,9 @@ class State(Protocol):
 class Clock(Protocol):
     def now(self) -> float: ...
 
+    def booted_at(self) -> float:
+        """By the clock as it is set now, so this moves when the clock is set. 0 if unknown."""
+
     def monotonic(self) -> float: ...
 
     def sleep(self, seconds: float) -> None: ...
@@ -142,3 +149,7 @@ def read_text(files: Files, path: str) -> str:
 def read_number(files: Files, path: str) -> int | None:
     text = read_text(files, path)
     return int(text) if text.removeprefix("-").isdecimal() else None
+
+
+def boot_id(files: Files) -> str:
+    return read_text(files, BOOT_ID_PATH) or "unknown"

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from functools import cached_property
 from typing import NamedTuple
 
-from hosttune.machine.host import Host
+from hosttune.machine.ports import TextFiles
 
 PERSISTENT_CONTROL = "/etc/systemd/system.control"
 RUNTIME_CONTROL = ("/run/systemd/system.control", "/run/systemd/transient")
@@ -38,7 +38,7 @@ class Directive(NamedTuple):
 
 
 class UnitSources:
-    def __init__(self, host: Host) -> None:
+    def __init__(self, host: TextFiles) -> None:
         self.host = host
 
     @cached_property

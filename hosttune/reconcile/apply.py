@@ -10,13 +10,12 @@ from hosttune.layout.resolve import LANE_KINDS
 from hosttune.ledger import ALL_KINDS, Drift, Key, LaneSummary, Ledger, Stamp
 from hosttune.machine.ports import Machine
 from hosttune.reconcile import fights, guards
+from hosttune.reconcile.leftovers import leftovers
 from hosttune.reconcile.metrics import publish
-from hosttune.reconcile.pause import active_pauses, released_kinds, skipped_kinds
-from hosttune.reconcile.report import LEVELS, Line, Log, Report, held_notes, remark_lines
+from hosttune.reconcile.pause import Pause, active_pauses, released_kinds, skipped_kinds
+from hosttune.reconcile.report import LEVELS, STATE, Line, Log, Report, held_notes, remark_lines
 from hosttune.reconcile.store import Store
 from hosttune.reconcile.survey import DAEMON, Request, Survey
-
-STATE = "state"  # the kind of a failure to write hosttune's own files
 
 
 def apply(machine: Machine, request: Request, log: Log) -> Report:
@@ -28,11 +27,16 @@ def apply(machine: Machine, request: Request, log: Log) -> Report:
 class Pass:
     """Its caller holds the lock."""
 
-    def __init__(self, machine: Machine, request: Request, log: Log) -> None:
+    def __init__(
+        self, machine: Machine, request: Request, log: Log, pause: Pause | None = None
+    ) -> None:
+        """`pause` stands in for the operator's pause, whose file may not have been written."""
         self.machine, self.request, self.log = machine, request, log
         self.store = Store(machine)
         self.ledger = self.store.ledger
         self.pauses = active_pauses(machine)
+        if pause:
+            self.pauses = [pause, *(sweep for sweep in self.pauses if sweep.pid)]
         self.report = Report(self.pauses, machine.clock.now())
         self.outcomes: list[Outcome] = []
 
@@ -41,14 +45,17 @@ class Pass:
         skipped = skipped_kinds(p for p in self.pauses if not (request.adjust and p.pid))
         skipped -= released_kinds(self.pauses)  # a revert outranks a sweep
         if released_kinds(self.pauses) >= ALL_KINDS:
-            request = request._replace(config_path=None)
-        survey = None if skipped >= ALL_KINDS else self._survey(request, skipped)
+            request = request._replace(releases=True)
+        unread = self._recover(request)
+        survey = None if skipped >= ALL_KINDS else self._survey(request, skipped | unread)
         if self.store.warning:
             self._note(Level.WARNING, [self.store.warning])
         if survey:
             self._adopt(survey)
             for phase in Phase:
                 self._run_phase(survey, phase)
+            if survey.context.container_ids is None:
+                self.report.failures += leftovers(survey, self.outcomes)
             self._remember(survey)
             for control in survey.plans:
                 if isinstance(control, ContainerPins):
@@ -56,6 +63,19 @@ class Pass:
                     self.report.saw_engine_enforce = control.saw_engine_enforce
         self._finish()
         return self.report
+
+    def _recover(self, request: Request) -> frozenset[str]:
+        """Returns the kinds that could not be read, and that this pass need not try again."""
+        lost = ALL_KINDS if self.store.is_new else frozenset(self.ledger.header.lost)
+        kinds = lost & request.kinds & released_kinds(self.pauses)
+        if not kinds or request.container_ids is not None:
+            return frozenset()
+        from hosttune.reconcile.recovery import Recovery
+
+        recovery = Recovery(self.machine, self.ledger, is_certain=not self.store.is_new)
+        recovery.run(request.config_path, kinds)
+        self.report.failures += recovery.failures
+        return recovery.unread
 
     def _survey(self, request: Request, skipped: frozenset[str]) -> Survey:
         try:
@@ -172,8 +192,18 @@ class Pass:
         for kind in survey.kinds:
             ledger.applied[kind] = layout.digest
             ledger.failures[kind] = sum(failure.kind == kind for failure in self.report.failures)
-        has_deferred = any(outcome.result is Result.DEFERRED for outcome in self.outcomes)
-        if survey.placed and survey.kinds & LANE_KINDS and not has_deferred:
+        if survey.config and survey.placed:
+            unread = {control.kind for control, plan in survey.plans.items() if not plan.is_whole}
+            adopted = survey.kinds - unread - layout.released
+            lost = tuple(kind for kind in ledger.header.lost if kind not in adopted)
+            ledger.header = ledger.header._replace(lost=lost)
+        # A deferred lift means that tenants are still in the lanes as they were.
+        lags = any(
+            o.result is Result.DEFERRED and o.change.phase is Phase.LIFT for o in self.outcomes
+        )
+        # Releasing some kinds reads no config, and leaves the lanes in force for the others.
+        knows_lanes = survey.config or survey.kinds >= LANE_KINDS
+        if knows_lanes and survey.placed and survey.kinds & LANE_KINDS and not lags:
             ledger.lanes = {
                 lane.name: LaneSummary(lane.cpus, len(lane.cores), lane.max_frequency or 0)
                 for lane in layout.lanes
@@ -182,9 +212,10 @@ class Pass:
     def _finish(self) -> None:
         request, ledger = self.request, self.ledger
         is_periodic = request.runner == DAEMON and request.container_ids is None
-        is_stamped = is_periodic or (request.kinds == ALL_KINDS and bool(request.config_path))
+        is_stamped = is_periodic or (request.kinds == ALL_KINDS and not request.releases)
         if is_stamped:
-            code = Exit.INCOMPLETE if any(ledger.failures.values()) else Exit.OK
+            has_failed = any(ledger.failures.values()) or any(p.damage for p in self.pauses)
+            code = Exit.INCOMPLETE if has_failed else Exit.OK
             ledger.passes[request.runner] = Stamp(self.machine.clock.now(), int(code))
         self.store.save()
         if self.store.error:

@@ -5,7 +5,7 @@ import queue
 import threading
 import time
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Set
 from contextlib import suppress
 from enum import Enum
 
@@ -13,9 +13,9 @@ from hosttune.change import Result
 from hosttune.config.load import digest_of, read_config
 from hosttune.errors import HosttuneError, Incomplete, Level, Refused
 from hosttune.ledger import ALL_KINDS, CONTAINERS, GPUS
-from hosttune.machine.ports import NO_ANSWER, Machine
-from hosttune.reconcile.apply import STATE, apply
-from hosttune.reconcile.report import Log, Report, remark_lines
+from hosttune.machine.ports import Machine
+from hosttune.reconcile.apply import apply
+from hosttune.reconcile.report import STATE, Log, Report, remark_lines
 from hosttune.reconcile.survey import DAEMON, Request
 
 PERIOD_SECONDS = 30
@@ -129,18 +129,21 @@ class Daemon:
     def _tell(self, report: Report, is_whole: bool) -> None:
         self.said.pop(WHOLE_PASS, None)
         for kind in sorted({*report.kinds, STATE}):
-            lines = remark_lines(failure for failure in report.failures if failure.kind == kind)
-            self._say_once(kind, lines, replace=is_whole)
+            failures = [failure for failure in report.failures if failure.kind == kind]
+            late = {failure.message for failure in failures if failure.is_late}
+            self._say_once(kind, remark_lines(failures), is_whole, late)
         failing = ", ".join(kind for kind, lines in self.said.items() if lines)
         state = "paused" if report.pauses else "watching"
         self.notify(f"STATUS={state}; failing: {failing}" if failing else f"STATUS={state}")
 
-    def _say_once(self, kind: str, lines: list[str], replace: bool) -> None:
+    def _say_once(
+        self, kind: str, lines: list[str], replace: bool, late: Set[str] = frozenset()
+    ) -> None:
         said = self.said.get(kind, set())
         news = set(lines)
         if kind == CONTAINERS:
             # An overloaded engine misses a deadline now and then. It is news the second time.
-            first_misses = {line for line in lines if NO_ANSWER in line} - said - self.missed
+            first_misses = (news & late) - said - self.missed
             self.missed = first_misses if replace else self.missed | first_misses
             news -= first_misses
         for line in lines:

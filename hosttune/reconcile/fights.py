@@ -13,12 +13,12 @@ def counted(change: Change, now: float) -> Entry:
     entry = change.entry
     if not change.contested:
         return entry._replace(undone=0, undone_at=0.0)
-    recent = entry.undone if now - entry.undone_at < CALM_SECONDS else 0
+    recent = entry.undone if _within(CALM_SECONDS, entry, now) else 0
     return entry._replace(undone=recent + 1, undone_at=now)
 
 
 def is_fought(entry: Entry, now: float) -> bool:
-    return entry.undone >= FIGHT_HEALS and now - entry.undone_at < CALM_SECONDS
+    return entry.undone >= FIGHT_HEALS and _within(CALM_SECONDS, entry, now)
 
 
 def must_cool_down(change: Change, before: Entry | None, now: float) -> bool:
@@ -28,5 +28,10 @@ def must_cool_down(change: Change, before: Entry | None, now: float) -> bool:
         and before is not None
         and before.identity == change.entry.identity
         and is_fought(before, now)
-        and now - before.undone_at < COOLDOWN_SECONDS
+        and _within(COOLDOWN_SECONDS, before, now)
     )
+
+
+def _within(seconds: int, entry: Entry, now: float) -> bool:
+    """A heal that lies in the future shows only that the clock was set back."""
+    return abs(now - entry.undone_at) < seconds

@@ -1,12 +1,13 @@
-"""No move may leave a capped tenant on an uncapped core. These say which changes must wait."""
+"""No write may put a tenant in the wrong place. These say which changes must wait."""
 
 from collections.abc import Iterator, Mapping, Sequence
 
 from hosttune.change import DRIFT, Change, Effect, Outcome, Result, Tenant
-from hosttune.controls import CONTROLS
 from hosttune.controls.caps import request_of
 from hosttune.cpuset import CpuSet
-from hosttune.ledger import CONTAINERS, UNITS, Key
+from hosttune.errors import listed
+from hosttune.ledger import UNITS, Key
+from hosttune.machine.cgroups import slice_cgroup
 from hosttune.machine.sysfs import read_cap
 from hosttune.reconcile.survey import Survey
 
@@ -14,6 +15,43 @@ Reasons = dict[Key, str]
 
 
 def unsafe_moves(survey: Survey, moves: Sequence[Change]) -> Reasons:
+    return _uncapped_moves(survey, moves) | harmful_moves(survey, moves)
+
+
+def harmful_moves(survey: Survey, moves: Sequence[Change]) -> Reasons:
+    """Those that are wrong whatever became of the caps, so that no pass can make them."""
+    reasons = {change.key: change.blocked for change in moves if change.blocked}
+    named = {unit for lane in survey.context.layout.lanes for unit in lane.units}
+    for change in moves:
+        kind, _, name = change.key
+        is_slice = kind == UNITS and name in named and name.endswith(".slice")
+        if is_slice and not change.releases and (reason := _captives(survey, change)):
+            # Its memory nodes wait with its CPUs: half a pin is in no lane either.
+            for other in moves:
+                if other.key[::2] == change.key[::2]:
+                    reasons.setdefault(other.key, reason)
+    return reasons
+
+
+def _captives(survey: Survey, pin: Change) -> str:
+    """A cgroup gets no more than its parent, so a slice takes other lanes' tenants along."""
+    lanes = {lane.name: lane for lane in survey.context.layout.lanes}
+    inside, captives = slice_cgroup(pin.key.target) + "/", []
+    for tenant in survey.tenants:
+        if tenant.lane == pin.lane or not tenant.cgroup.startswith(inside):
+            continue
+        lane = lanes.get(tenant.lane)
+        if not lane or not getattr(lane, pin.key.setting) <= pin.cpus:
+            captives.append(tenant)
+    if not captives:
+        return ""
+    owners = " and ".join(dict.fromkeys(tenant.lane for tenant in captives))
+    who = f"{listed(tenant.subject for tenant in captives)} of lane {owners}"
+    fix = f"take {pin.key.target} out of lane {pin.lane}, or start them in their own lane's slice"
+    return f"{who} would be held by {pin.key.target}; {fix}"
+
+
+def _uncapped_moves(survey: Survey, moves: Sequence[Change]) -> Reasons:
     """Moves from slower cores onto cores that are not capped yet."""
     topology, caps = survey.context.topology, _caps(survey)
     where = {tenant.key: tenant.cpus for plan in survey.plans.values() for tenant in plan.tenants}
@@ -50,38 +88,31 @@ def unsafe_lifts(survey: Survey, lifts: Sequence[Change], moves: Sequence[Outcom
     if not lifts or not caps:
         return {}
     reasons: Reasons = {}
-    for tenant, stray in _strays(survey, caps, {outcome.change.key: outcome for outcome in moves}):
-        name = f"{tenant.key.kind.removesuffix('s')} {tenant.key.target}"
-        for change in lifts:
-            if change.cpus & stray and request_of(change) > caps[tenant.lane]:
-                reasons.setdefault(
-                    change.key, f"{name} of lane {tenant.lane} was not moved off them"
-                )
+    for tenant, stray in _strays(survey, {outcome.change.key: outcome for outcome in moves}):
+        # Where the ledger's lane may be out of date, the tenant could be in any capped lane now.
+        cap = caps.get(tenant.lane) or (min(caps.values()) if tenant.is_remembered else 0)
+        reason = f"{tenant.subject} of lane {tenant.lane} was not moved off them"
+        for change in lifts if cap else ():
+            if change.cpus & stray and request_of(change) > cap:
+                reasons.setdefault(change.key, reason)
     return reasons
 
 
-def _strays(
-    survey: Survey, caps: Mapping[str, int], moves: Mapping[Key, Outcome]
-) -> Iterator[tuple[Tenant, CpuSet]]:
-    plans = [*survey.plans.values()]
-    for control in CONTROLS:
-        if control.kind in {CONTAINERS, UNITS} - survey.kinds:
-            plans.append(survey.look(control)[1])
+def _strays(survey: Survey, moves: Mapping[Key, Outcome]) -> Iterator[tuple[Tenant, CpuSet]]:
     context = survey.context
     before = context.ledger.lanes.values()
     all_capped = context.topology.online <= CpuSet.union(
         ln.cpus for ln in before if ln.max_frequency
     )
-    for tenant in (tenant for plan in plans for tenant in plan.tenants):
+    for tenant in survey.tenants:
         lane, move, cpus = context.layout.lane(tenant.lane), moves.get(tenant.key), tenant.cpus
         if move and move.result in (Result.DONE, Result.GONE):
             continue
         if move:
             cpus |= CpuSet.parse_or_empty(move.settled)
         # One that runs everywhere was never under the caps, unless its lane was the whole machine.
-        floats = context.topology.online <= cpus and not all_capped
-        if lane and lane.name in caps and not floats:
-            yield tenant, cpus - lane.cpus
+        if all_capped or not context.topology.online <= cpus:
+            yield tenant, cpus - lane.cpus if lane else cpus
 
 
 def _caps(survey: Survey) -> dict[str, int]:

@@ -44,18 +44,25 @@ def _gpu_node(machine: Machine, key: GpuKey, ledger: Ledger) -> int | None:
     """Remembered until the next boot, so that a card which drops off the bus moves no lane."""
     from hosttune.machine import pci
 
-    if key.value not in ledger.gpu_nodes:
+    if key.value in ledger.gpu_nodes:
+        return ledger.gpu_nodes[key.value]
+    try:
         address = pci.address_of(machine.files, key) or _address_by_driver(machine, key)
-        if not address:
-            return None
-        ledger.gpu_nodes[key.value] = pci.node_of(machine.files, address)
+    except Incomplete:
+        # Only the driver knows a UUID, and the early unit runs before it has loaded.
+        remembered = pci.address_of(
+            machine.files, GpuKey("pci", ledger.gpu_addresses.get(key.value, "-"))
+        )
+        return pci.node_of(machine.files, remembered) if remembered else None
+    if not address:
+        return None
+    if key.by == "uuid":
+        ledger.gpu_addresses[key.value] = address
+    ledger.gpu_nodes[key.value] = pci.node_of(machine.files, address)
     return ledger.gpu_nodes[key.value]
 
 
 def _address_by_driver(machine: Machine, key: GpuKey) -> str | None:
     from hosttune.layout.gpus import names_card
 
-    try:
-        return next((card.pci for card in machine.gpus.read() if names_card(key, card)), None)
-    except Incomplete:
-        return None
+    return next((card.pci for card in machine.gpus.read() if names_card(key, card)), None)

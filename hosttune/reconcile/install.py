@@ -9,7 +9,11 @@ from hosttune.errors import Incomplete, Level, Refused
 from hosttune.machine.live import setup
 from hosttune.machine.live.systemd import systemctl
 from hosttune.machine.ports import Machine
+from hosttune.reconcile.apply import apply
+from hosttune.reconcile.installed import effective_config
+from hosttune.reconcile.reload_guard import legacy_gpu_containers
 from hosttune.reconcile.report import Log
+from hosttune.reconcile.survey import Request
 from hosttune.reconcile.unit_files import (
     DAEMON,
     PACKAGED_PROGRAM,
@@ -31,9 +35,10 @@ def install(machine: Machine, config_path: str, force: bool, log: Log) -> None:
             "/opt/hosttune && sudo /opt/hosttune/bin/pip install WHEEL_OR_CHECKOUT`",
         )
     config_path = os.path.abspath(config_path)
-    has_config = os.path.lexists(config_path)
+    applied_path = effective_config(machine.files, config_path)
+    has_config = os.path.lexists(applied_path)
     if has_config:
-        load_config(config_path)
+        load_config(applied_path)
     wanted = _wanted_local_units(machine, config_path)
     stale = [name for name in wanted if _local_text(machine, name) != wanted[name]]
     # systemd finds a new file by itself. Only a unit that it has loaded needs the reload.
@@ -45,6 +50,8 @@ def install(machine: Machine, config_path: str, force: bool, log: Log) -> None:
             f"containers off from their GPUs: {', '.join(at_risk)}",
             "stop them first, or pass --force and restart them afterwards",
         )
+    if has_config:
+        _first_pass(machine, applied_path, log)
     for name in stale:
         if text := wanted[name]:
             setup.write_unit(name, text)
@@ -56,8 +63,17 @@ def install(machine: Machine, config_path: str, force: bool, log: Log) -> None:
     if needs_reload:
         systemctl("daemon-reload", deadline=START_SECONDS)
     if not has_config:
-        log(Level.WARNING, f"{config_path} does not exist yet: nothing is set until it does")
+        log(Level.WARNING, f"{applied_path} does not exist yet: nothing is set until it does")
     _start(log)
+
+
+def _first_pass(machine: Machine, config_path: str, log: Log) -> None:
+    """Here and not in the unit, so that its changes are shown and a refusal installs nothing."""
+    report = apply(machine, Request(config_path), log)
+    for pause in report.pauses:
+        log(Level.WARNING, pause.describe(report.time))
+    for error in report.errors:
+        log(Level.ERROR, f"error: {error}")
 
 
 def _wanted_local_units(machine: Machine, config_path: str) -> dict[str, str | None]:
@@ -82,7 +98,7 @@ def _start(log: Log) -> None:
         systemctl("start", SERVICE, deadline=START_SECONDS)
     except Incomplete:
         what = "the units are installed, but the first pass failed"
-        raise Incomplete(what, "`hosttune apply` shows why") from None
+        raise Incomplete(what, f"see the errors above, or `journalctl -u {SERVICE}`") from None
     finally:
         # A restart, since a daemon that is running may be an older version.
         systemctl("restart", DAEMON, deadline=START_SECONDS)
@@ -116,26 +132,6 @@ def uninstall(machine: Machine, force: bool, log: Log) -> None:
                 "systemd was not reloaded, since that can cut these containers off from their "
                 f"GPUs: {', '.join(at_risk)}; it forgets the units at the next boot",
             )
-
-
-def legacy_gpu_containers(machine: Machine) -> list[str]:
-    try:
-        running = [item for item in machine.containers.list() if item.running]
-        inspected = [machine.containers.inspect(item.id) for item in running]
-    except Incomplete as error:
-        # With live-restore, containers run on while their engine is away.
-        any_running = _holds_container(machine, "/sys/fs/cgroup")
-        return [f"unknown ({error.problems[0].what})"] if any_running else []
-    return sorted(container.name for container in inspected if container and container.legacy_gpu)
-
-
-def _holds_container(machine: Machine, cgroup: str) -> bool:
-    """`cgroup_parent` can put one in any slice, a lane's above all."""
-    return any(
-        name.startswith("docker-")
-        or (name.endswith(".slice") and _holds_container(machine, f"{cgroup}/{name}"))
-        for name in machine.files.list(cgroup)
-    )
 
 
 def _local_text(machine: Machine, name: str) -> str | None:

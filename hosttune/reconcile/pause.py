@@ -1,32 +1,47 @@
-"""Pauses: files under /run/hosttune that every pass honours, and that a reboot ends."""
+"""Pauses: files that every pass honours, and that a reboot ends."""
 
 import json
 import time
 from collections.abc import Collection, Iterable
+from contextlib import suppress
 from typing import NamedTuple
 
-from hosttune.errors import Incomplete
+from hosttune.errors import Incomplete, quoted
 from hosttune.ledger import ALL_KINDS
-from hosttune.machine.ports import RUN_FOLDER, Machine, read_text
+from hosttune.machine.ports import RUN_FOLDER, STATE_FOLDER, Machine, boot_id, read_text
 from hosttune.quantities import format_duration
-from hosttune.records import from_json, to_json
+from hosttune.records import expect, from_json, parse_json, to_json
+
+VERSION = 1
+LARGEST_BYTES = 1 << 20
 
 OPERATOR_PATH = f"{RUN_FOLDER}/pause.json"
+# Stands in while /run is full or read-only, or the next pass would undo a revert.
+SPARE_PATH = f"{STATE_FOLDER}/pause.json"
 SWEEP_PATH = f"{RUN_FOLDER}/sweep.json"
+
+PAUSE, REVERT, SWEEP = "pause", "revert", "sweep"
+
+_EVERY_KIND = tuple(sorted(ALL_KINDS))
 
 
 class Pause(NamedTuple):
-    command: str = "pause"  # pause, revert or sweep
+    command: str = PAUSE
     until: float = 0.0  # 0: no end of its own
     skipped: tuple[str, ...] = ()  # kinds that are left as they are
     released: tuple[str, ...] = ()  # kinds that are lifted
     pid: int = 0  # the pause ends with this process
     process_start: str = ""
+    booted_at: float = 0.0  # by the clock that gave `until`; it shows when that is set later
+    boot: str = ""
+    damage: str = ""  # why its file cannot be read. It may have been a pause of everything
 
     def describe(self, now: float) -> str:
-        if self.command == "revert":
+        if self.damage:
+            return "paused: the pause file is damaged, so passes leave the host alone"
+        if self.command == REVERT:
             return "paused: reverted, until `hosttune resume` or a reboot"
-        if self.command == "sweep":
+        if self.command == SWEEP:
             return f"paused: a sweep (process {self.pid}) has {', '.join(self.skipped)}"
         end = time.strftime("%Y-%m-%d %H:%M:%S %Z", time.localtime(self.until))
         released = f", with {', '.join(self.released)} released" if self.released else ""
@@ -34,7 +49,11 @@ class Pause(NamedTuple):
 
 
 def active_pauses(machine: Machine) -> list[Pause]:
-    pauses = (_read(machine, path) for path in (OPERATOR_PATH, SWEEP_PATH))
+    operator, sweep = _read(machine, SPARE_PATH), _read(machine, SWEEP_PATH)
+    if not operator or operator.boot not in ("", boot_id(machine.files)):
+        operator = _read(machine, OPERATOR_PATH)
+    # A sweep's pause ends with its process, and a damaged one names none.
+    pauses = [operator, sweep if sweep and sweep.pid else None]
     return [pause for pause in pauses if pause and _holds(machine, pause)]
 
 
@@ -47,32 +66,82 @@ def released_kinds(pauses: Iterable[Pause]) -> frozenset[str]:
 
 
 def operator_pause(machine: Machine, seconds: int, released: Collection[str]) -> Pause:
-    skipped = () if released else tuple(sorted(ALL_KINDS))
-    return Pause("pause", machine.clock.now() + seconds, skipped, tuple(sorted(released)))
+    return Pause(
+        until=machine.clock.now() + seconds,
+        skipped=() if released else _EVERY_KIND,
+        released=tuple(sorted(released)),
+        booted_at=machine.clock.booted_at(),
+    )
 
 
 def revert_pause() -> Pause:
-    return Pause("revert", released=tuple(sorted(ALL_KINDS)))
+    return Pause(REVERT, released=_EVERY_KIND)
 
 
 def sweep_pause(machine: Machine, kind: str, pid: int) -> Pause:
-    return Pause("sweep", skipped=(kind,), pid=pid, process_start=_process_start(machine, pid))
+    return Pause(SWEEP, skipped=(kind,), pid=pid, process_start=_process_start(machine, pid))
 
 
 def write_pause(machine: Machine, pause: Pause) -> None:
-    """The caller holds the lock."""
-    path = SWEEP_PATH if pause.command == "sweep" else OPERATOR_PATH
-    machine.state.write(path, json.dumps({"version": 1, "pause": to_json(pause)}).encode())
+    """An operator's pause replaces the last one."""
+    state = machine.state
+    if pause.command == SWEEP:
+        state.write(SWEEP_PATH, _dump(pause))
+        return
+    try:
+        state.write(OPERATOR_PATH, _dump(pause))
+    except Incomplete as error:
+        try:
+            state.write(SPARE_PATH, _dump(pause._replace(boot=boot_id(machine.files))))
+        except Incomplete as second:
+            raise Incomplete(f"{error}, and {second}") from None
+    else:
+        with suppress(Incomplete):  # one from an earlier boot counts for nothing
+            state.remove(SPARE_PATH)
+
+
+def remove_pause(machine: Machine) -> None:
+    machine.state.remove(OPERATOR_PATH)
+    machine.state.remove(SPARE_PATH)
+
+
+def _dump(pause: Pause) -> bytes:
+    return json.dumps({"version": VERSION, "pause": to_json(pause)}).encode()
 
 
 def _read(machine: Machine, path: str) -> Pause | None:
-    data = machine.state.read(path)
     try:
-        return None if data is None else from_json(Pause, json.loads(data)["pause"])
-    except (ValueError, KeyError, TypeError):
-        if path == SWEEP_PATH:
-            return None
-        raise Incomplete(f"{path} is damaged", "`hosttune resume` removes it") from None
+        data = machine.state.read(path)
+        return None if data is None else _by_todays_clock(machine, _parse(data))
+    except (Incomplete, ValueError) as error:
+        damage = f"{path} is damaged ({error}); `hosttune resume` removes it"
+        return Pause(skipped=_EVERY_KIND, damage=damage)
+
+
+def _parse(data: bytes) -> Pause:
+    document = expect(parse_json(data, LARGEST_BYTES), dict, "it")
+    if document.get("version") != VERSION:
+        raise ValueError(f"its version is not {VERSION}")
+    pause = from_json(Pause, document.get("pause"))._replace(damage="")
+    # The file lists the kinds that its writer knew. "Everything" includes those added since.
+    if pause.command == REVERT:
+        return pause._replace(released=_EVERY_KIND)
+    if pause.command == PAUSE:
+        if pause.until <= 0:
+            raise ValueError("it has no end")
+        return pause if pause.released else pause._replace(skipped=_EVERY_KIND)
+    if pause.command != SWEEP:
+        raise ValueError(f"{quoted(pause.command)} is not a command that pauses")
+    return pause
+
+
+def _by_todays_clock(machine: Machine, pause: Pause) -> Pause:
+    """A pause lasts as long as was asked, however the clock is set meanwhile."""
+    if not (pause.until and pause.booted_at and (booted_at := machine.clock.booted_at())):
+        return pause
+    step = booted_at - pause.booted_at
+    # Two readings of an untouched clock differ by a little too.
+    return pause._replace(until=max(pause.until + step, 1)) if abs(step) > 1 else pause
 
 
 def _holds(machine: Machine, pause: Pause) -> bool:

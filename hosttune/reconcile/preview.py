@@ -1,14 +1,14 @@
 """A pass that stops at the changes. It needs no root and no lock."""
 
 import posixpath
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from hosttune.change import Change, Effect, Outcome, Phase, Result
-from hosttune.controls.tenants import confining_unit, held_by
-from hosttune.ledger import UNITS
+from hosttune.controls.tenants import held_by
+from hosttune.ledger import UNITS, Key
 from hosttune.machine import cgroups
 from hosttune.machine.ports import Machine
-from hosttune.reconcile.guards import unsafe_lifts
+from hosttune.reconcile.guards import harmful_moves, unsafe_lifts
 from hosttune.reconcile.pause import active_pauses
 from hosttune.reconcile.report import Line, Report, merged, remark_lines
 from hosttune.reconcile.store import Store
@@ -32,45 +32,43 @@ def preview(machine: Machine, request: Request, foresee: bool = False) -> tuple[
 
     planned = [change for plan in survey.plans.values() for change in plan.changes]
     changes = sorted((c for c in planned if c.effect is Effect.VISIBLE), key=lambda c: c.phase)
-    moving = {change.key.target for change in changes if change.key.kind == UNITS}
-    moves = [Outcome(change, Result.DONE) for change in planned if change.phase is Phase.MOVE]
-    problems: list[Outcome] = []
+    moves = [change for change in planned if change.phase is Phase.MOVE]
+    harmful = harmful_moves(survey, moves)
+    moving = {c.key.target for c in changes if c.key.kind == UNITS and c.key not in harmful}
+    problems = _deferred(moves, harmful)
     for control, plan in survey.plans.items():
         # A tenant that a parent holds is a failure, unless this very pass would move the parent.
         held = [
             change
             for change in plan.changes
             if change.effect is Effect.VERIFY
+            and change.key not in harmful
             and moving.isdisjoint(map(posixpath.basename, cgroups.ancestors(change.entry.cgroup)))
         ]
         problems += control.read(held, {}) if held else []
+    stopped = {outcome.change.key for outcome in problems}
     if foresee:
-        known = {outcome.change.key for outcome in problems}
-        pins = [m.change for m in moves if not m.change.releases and m.change.key not in known]
-        problems += _foresee_parents(survey, pins, moving, report.notes)
+        going = [change for change in moves if change.key not in stopped]
+        report.notes += _held_by_parents(survey, going, moving)
         lifts = [change for change in changes if change.phase is Phase.LIFT]
-        waiting = unsafe_lifts(survey, lifts, moves + problems)
-        problems += (
-            Outcome(c, Result.DEFERRED, detail=waiting[c.key]) for c in lifts if c.key in waiting
-        )
-        stopped = {outcome.change.key for outcome in problems}
-        changes = [change for change in changes if change.key not in stopped]
-    report.lines += merged(map(Line, changes))
+        outcomes = [*(Outcome(change, Result.DONE) for change in going), *problems]
+        waiting = unsafe_lifts(survey, lifts, outcomes)
+        problems += _deferred(lifts, waiting)
+        stopped |= waiting.keys()
+    report.lines += merged(Line(change) for change in changes if change.key not in stopped)
     report.add(problems)
     return report, survey
 
 
-def _foresee_parents(
-    survey: Survey, moves: Sequence[Change], moving: Collection[str], notes: list[str]
-) -> Iterator[Outcome]:
-    """A parent that the config pins is the config's fault. One that others pinned is a note."""
+def _deferred(changes: Sequence[Change], reasons: Mapping[Key, str]) -> list[Outcome]:
+    return [Outcome(c, Result.DEFERRED, detail=reasons[c.key]) for c in changes if c.key in reasons]
+
+
+def _held_by_parents(
+    survey: Survey, moves: Sequence[Change], moving: Collection[str]
+) -> Iterator[str]:
     for change in moves:
         place = (change.entry.cgroup, change.key.setting, change.cpus)
-        parent, allowed = confining_unit(survey.context.layout, *place)
-        if parent:
-            detail = f"it would be held {held_by(parent, allowed)}"
-            yield Outcome(change, Result.FAILED, detail=detail)
-            continue
         parent, allowed = cgroups.confining_parent(survey.machine.files, *place)
-        if parent and parent not in moving:
-            notes.append(f"{change.subject} would be held {held_by(parent, allowed)}")
+        if parent and parent not in moving and not change.releases:
+            yield f"{change.subject} would be held {held_by(parent, allowed)}"

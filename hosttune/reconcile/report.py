@@ -21,7 +21,11 @@ from hosttune.reconcile.pause import Pause
 
 Log = Callable[[Level, str], None]
 
+STATE = "state"  # the kind of a failure in hosttune's own files
+
 LEVELS = {DRIFT: Level.WARNING, CONFIG: Level.NOTICE, HARDWARE: Level.NOTICE, NEW: Level.INFO}
+
+_STOPPED = (Result.FAILED, Result.DEFERRED)
 
 
 class Line(NamedTuple):
@@ -30,6 +34,7 @@ class Line(NamedTuple):
     change: Change
     result: Result | None = None
     detail: str = ""
+    is_late: bool = False
 
     @property
     def target(self) -> str:
@@ -59,7 +64,7 @@ class Report:
         self.used_engine = False
         self.saw_engine_enforce = False
         self.lines: list[Line] = []
-        self.failures: list[Remark] = []
+        self.failures = [Remark(STATE, pause.damage) for pause in pauses if pause.damage]
         self.notes: list[str] = []
 
     @property
@@ -78,13 +83,16 @@ class Report:
     def add(self, outcomes: Iterable[Outcome]) -> list[Line]:
         """Takes in outcomes, and returns the lines of the real changes among them."""
         lines = merged(
-            Line(change, result, detail if result in (Result.FAILED, Result.DEFERRED) else "")
-            for change, result, _, detail in outcomes
-            if result in (Result.FAILED, Result.DEFERRED)
-            or (result is not Result.GONE and change.effect is Effect.VISIBLE)
+            Line(change, result, detail if result in _STOPPED else "", is_late)
+            for change, result, _, detail, is_late in outcomes
+            if result in _STOPPED or (result is not Result.GONE and change.effect is Effect.VISIBLE)
         )
         self.lines += lines
-        self.failures += (Remark(line.change.key.kind, str(line)) for line in lines if line.detail)
+        self.failures += (
+            Remark(line.change.key.kind, str(line), is_late=line.is_late)
+            for line in lines
+            if line.detail
+        )
         return [line for line in lines if not line.detail]
 
 
@@ -109,6 +117,6 @@ def remark_lines(remarks: Iterable[Remark]) -> list[str]:
 
 
 def held_notes(outcomes: Iterable[Outcome]) -> Iterator[Remark]:
-    for change, result, _, detail in outcomes:
+    for change, result, _, detail, _ in outcomes:
         if result is Result.HELD and detail:
             yield Remark(change.key.kind, detail, change.cpus)

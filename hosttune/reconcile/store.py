@@ -1,8 +1,10 @@
 """The ledger on disk."""
 
+from contextlib import suppress
+
 from hosttune.errors import Incomplete
-from hosttune.ledger import Ledger
-from hosttune.machine.ports import BOOT_ID_PATH, LEDGER_PATH, RUN_FOLDER, Machine, read_text
+from hosttune.ledger import KINDS, Ledger
+from hosttune.machine.ports import LEDGER_PATH, RUN_FOLDER, Machine, boot_id
 
 # Stands in while /var/lib is full or read-only, so that nothing set meanwhile is forgotten.
 SPARE_PATH = f"{RUN_FOLDER}/ledger.json"
@@ -13,23 +15,33 @@ WITNESS_PATH = f"{RUN_FOLDER}/ledger-written"
 class Store:
     def __init__(self, machine: Machine) -> None:
         self.machine = machine
-        self.warning = ""  # why the ledger was not loaded
+        self.warning = ""  # why the ledger, or a part of it, was not loaded
         self.error = ""  # why it was not saved
+        self.is_new = False  # nothing shows that there ever was a ledger
         self.ledger = Ledger()
         self._saved: bytes | None = None
         try:
-            spare = machine.state.read(SPARE_PATH)
-            self._saved = None if spare else machine.state.read(LEDGER_PATH)
-            if (data := spare or self._saved) is not None:
-                self.ledger = Ledger.parse(data)
-            elif machine.state.read(WITNESS_PATH) is not None:
-                raise ValueError("it is missing")
-        except (Incomplete, ValueError, RecursionError) as error:
+            self._load()
+        except (Incomplete, ValueError) as error:
+            self.ledger.damage.append(str(error))
+        if damage := self.ledger.damage:
+            self.ledger.header = self.ledger.header._replace(lost=KINDS)
             self.warning = (
-                f"the ledger {LEDGER_PATH} is lost or damaged ({error}); a new one is started, and "
-                "what only the old one knew of will not be released"
+                f"the ledger {LEDGER_PATH} is lost or damaged ({damage[0]}); it is rebuilt from "
+                "the config, so what the config no longer names may never be released"
             )
-        self.ledger.enter_boot(read_text(machine.files, BOOT_ID_PATH) or "unknown")
+        self.ledger.enter_boot(boot_id(machine.files))
+
+    def _load(self) -> None:
+        state = self.machine.state
+        spare = state.read(SPARE_PATH)
+        self._saved = None if spare else state.read(LEDGER_PATH)
+        if (data := spare or self._saved) is not None:
+            self.ledger = Ledger.parse(data)
+        elif state.read(WITNESS_PATH) is not None:
+            raise ValueError("it is missing")
+        else:
+            self.is_new = True
 
     def save(self) -> None:
         """Never raises: a ledger that cannot be written must not stop the healing."""
@@ -39,8 +51,6 @@ class Store:
         try:
             state.write(LEDGER_PATH, data)
             state.remove(SPARE_PATH)
-            if state.read(WITNESS_PATH) is None:
-                state.write(WITNESS_PATH, b"")
             self.error = ""
         except Incomplete as error:
             self.error = f"{error}; until it can be, the ledger is kept in {SPARE_PATH}"
@@ -48,4 +58,7 @@ class Store:
                 state.write(SPARE_PATH, data)
             except Incomplete as second:
                 self.error = f"{error}, and {second}"
+        with suppress(Incomplete):  # without it, a loss is only taken for a first pass
+            if state.read(WITNESS_PATH) is None:
+                state.write(WITNESS_PATH, b"")
         self._saved = data

@@ -2,20 +2,21 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import cached_property
 from typing import NamedTuple
 
-from hosttune.change import Plan, Remark
+from hosttune.change import Plan, Remark, Tenant
 from hosttune.config.load import in_file_order, load_config
 from hosttune.config.model import Config
 from hosttune.controls import CONTROLS
 from hosttune.controls.base import Context, Control
 from hosttune.controls.containers import last_known
-from hosttune.errors import Incomplete, Refused
+from hosttune.errors import Incomplete, NoAnswer, Refused
 from hosttune.layout.gpus import resolve_gpus
 from hosttune.layout.model import NOTHING, Absence, Layout
 from hosttune.layout.resolve import LANE_KINDS, Unplaceable
-from hosttune.ledger import ALL_KINDS, CONTAINERS, GPUS, Ledger
-from hosttune.machine.ports import CPUS, Machine
+from hosttune.ledger import ALL_KINDS, CONTAINERS, GPUS, UNITS, Ledger
+from hosttune.machine.ports import Machine
 from hosttune.reconcile.inputs import known_topology, resolve_on
 from hosttune.reconcile.pause import Pause, released_kinds, skipped_kinds
 from hosttune.topology import Topology
@@ -24,13 +25,14 @@ APPLY, DAEMON = "apply", "daemon"
 
 
 class Request(NamedTuple):
-    config_path: str | None  # None releases the kinds
+    config_path: str
     kinds: frozenset[str] = ALL_KINDS
     container_ids: frozenset[str] | None = None
     runner: str = APPLY
     # A sweep's step: edits the config in memory, and passes through the sweep's own pause.
     adjust: Callable[[Config], Config] | None = None
     engine_enforces: bool = False
+    releases: bool = False  # the kinds are released, and the config is read only for a lost ledger
 
 
 class Survey:
@@ -44,7 +46,7 @@ class Survey:
         self.kinds = request.kinds
         self.placed = True
         topology, layout = known_topology(machine, ledger), NOTHING
-        if request.config_path is not None:
+        if not request.releases:
             config = self.config = load_config(request.config_path, ledger.header.validated)
             config = request.adjust(config) if request.adjust else config
             layout = self._resolve(config, topology, ledger).without(released_kinds(pauses))
@@ -89,12 +91,23 @@ class Survey:
             control.observe()
         except Incomplete as error:
             plan = Plan()
-            plan.failures.append(Remark(kind.kind, f"{kind.kind}: {error}"))
-            for key in self.context.ledger.entries:
-                if key[:2] == (kind.kind, CPUS) and kind.kind == CONTAINERS:
-                    plan.tenants += last_known(self.machine, self.context, key.target)
+            plan.is_whole = False
+            is_late = isinstance(error, NoAnswer)
+            plan.failures.append(Remark(kind.kind, f"{kind.kind}: {error}", is_late=is_late))
+            if kind.kind == CONTAINERS:
+                names = dict.fromkeys(
+                    key.target for key, _ in self.context.ledger.of_kind(CONTAINERS)
+                )
+                plan.tenants += last_known(self.machine, self.context, names)
             return control, plan
         return control, control.plan()
+
+    @cached_property
+    def tenants(self) -> list[Tenant]:
+        """Of every kind, even one that this pass leaves alone: a write can harm those too."""
+        others = [c for c in CONTROLS if c.kind in {CONTAINERS, UNITS} - self.kinds]
+        plans = [*self.plans.values(), *(self.look(control)[1] for control in others)]
+        return [tenant for plan in plans for tenant in plan.tenants]
 
     @property
     def failures(self) -> list[Remark]:

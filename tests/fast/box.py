@@ -10,7 +10,8 @@ from hosttune.cli.main import cli as group
 from hosttune.cpuset import CpuSet
 from hosttune.data.workstation import container, workstation
 from hosttune.machine import cgroups
-from hosttune.machine.ports import BOOT_ID_PATH, LEDGER_PATH
+from hosttune.machine.live.engine import Engine
+from hosttune.machine.ports import BOOT_ID_PATH, LEDGER_PATH, Unit
 from hosttune.machine.recorded import RecordedMachine
 from hosttune.machine.recorded.format import load_recording
 from hosttune.machine.sysfs import CPU, CPUFREQ
@@ -77,6 +78,14 @@ class Box:
         """What is done to it under its lock, or before `save`, reaches the file."""
         return RecordedMachine(self.recording(), self.save)
 
+    def machine_with_live_engine(self):
+        """Its containers are those of the server that DOCKER_HOST names."""
+        self.replace(containers=[])
+        machine = self.machine()
+        machine.containers = Engine(machine.files, machine.units)
+        machine.containers.by_id = {}  # so that the recording can still be saved
+        return machine
+
     def save(self, recording):
         self.path.write_bytes(recording.dump())
 
@@ -115,6 +124,18 @@ class Box:
         machine = self.machine()
         machine.units.pin(name, "cpus", CpuSet.parse_or_empty(cpus))
         self.save(machine.recording())
+
+    def add_unit(self, name, fields):
+        self.replace(units=self.recording().units | {name: Unit(**fields)})
+
+    def stop_docker(self):
+        """Its containers run on, as with live-restore."""
+        recording = self.recording()
+        self._away = recording.containers
+        self.save(recording._replace(files=recording.with_cgroups(), containers=None))
+
+    def start_docker(self):
+        self.replace(containers=self._away)
 
     def new_boot(self):
         self.put({BOOT_ID_PATH: "another boot"})

@@ -2,10 +2,12 @@
 
 import subprocess
 import sys
+import tempfile
 
 import pytest
 from hypothesis import settings
 
+from tests.engine_server import EngineServer
 from tests.fast.box import CAPTURES, Box, cli
 from tests.fast.guard import keep_off_the_host
 
@@ -25,6 +27,16 @@ def plain_environment(monkeypatch):
 def box(tmp_path):
     """The reference workstation with the reference config, not yet applied."""
     return Box(tmp_path)
+
+
+@pytest.fixture
+def server(monkeypatch):
+    """A stand-in for Docker, which DOCKER_HOST names."""
+    with tempfile.TemporaryDirectory() as folder:
+        server = EngineServer(f"{folder}/engine.sock")
+        monkeypatch.setenv("DOCKER_HOST", server.host)
+        yield server
+        server.close()
 
 
 @pytest.fixture(scope="session")

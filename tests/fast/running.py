@@ -100,6 +100,9 @@ class Running(RecordedMachine):
     def now(self):
         return 1_800_000_000 + self.time
 
+    def booted_at(self):
+        return 1_800_000_000
+
     def monotonic(self):
         return self.time
 

@@ -135,7 +135,7 @@ def persistenced(options, **changes):
 
 
 def pause(**fields):
-    return {OPERATOR_PATH: json.dumps({"pause": fields})}
+    return {OPERATOR_PATH: json.dumps({"version": 1, "pause": fields})}
 
 
 EVERY_KIND = ["containers", "frequency", "gpus", "units"]
@@ -431,7 +431,10 @@ FALSE_ALARMS = {
         "units": {TIMER: Unit()},
         "states": {TIMER: ON._replace(counts_down=True)},
     },
-    "a pause": {"files": pause(skipped=EVERY_KIND), "passes": {"apply": (9000, 3)}},
+    "a pause": {
+        "files": pause(until=time.time() + 9000, skipped=EVERY_KIND),
+        "passes": {"apply": (9000, 3)},
+    },
     "a revert": {
         "files": pause(command="revert", released=EVERY_KIND),
         "containers": [web(cpus=cpus("0-7")), running("job", cgroup_parent="hosttune-ci.slice")],

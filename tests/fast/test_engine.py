@@ -1,38 +1,22 @@
 """The Docker port and the daemon, with the real SDK against a server that the test starts."""
 
-import tempfile
-
 import pytest
 
-from hosttune.errors import Incomplete, Level
+from hosttune.controls import containers
+from hosttune.errors import Incomplete, Level, NoAnswer
 from hosttune.machine.live import engine
 from hosttune.machine.ports import Unit
 from hosttune.reconcile import daemon
 from hosttune.reconcile.apply import apply
 from hosttune.reconcile.survey import Request
-from tests.engine_server import EngineServer
 from tests.fast.running_daemon import RunningDaemon
 
 CI = "4-15,20-31"
-GPU = [{"Driver": "", "Count": -1, "Capabilities": [["gpu"]]}]
-
-
-@pytest.fixture
-def server(monkeypatch):
-    with tempfile.TemporaryDirectory() as folder:
-        server = EngineServer(f"{folder}/engine.sock")
-        monkeypatch.setenv("DOCKER_HOST", server.host)
-        yield server
-        server.close()
 
 
 @pytest.fixture
 def machine(box, server):
-    box.replace(containers=[])
-    machine = box.machine()
-    machine.containers, recorded = engine.Engine(machine.files, machine.units), machine.containers
-    machine.containers.by_id = recorded.by_id  # so that the recording can still be saved
-    return machine
+    return box.machine_with_live_engine()
 
 
 def run(box, machine):
@@ -57,23 +41,6 @@ def test_the_api_version_is_negotiated_and_only_matches_are_inspected(
     assert server.requests == [f"GET /v{version}/{path}" for path in paths]
 
 
-@pytest.mark.parametrize(
-    ("host", "is_legacy"),
-    [
-        ({}, False),
-        ({"DeviceRequests": GPU}, True),
-        ({"DeviceRequests": [{"Driver": "nvidia", "DeviceIDs": ["1"]}]}, True),
-        ({"Runtime": "nvidia"}, True),
-        ({"DeviceRequests": [{"Driver": "cdi", "DeviceIDs": ["nvidia.com/gpu=all"]}]}, False),
-        ({"DeviceRequests": GPU, "Devices": [{"PathOnHost": "/dev/nvidia0"}]}, False),
-    ],
-)
-def test_a_legacy_gpu_container_is_never_updated(box, machine, server, host, is_legacy):
-    container_id = server.add("sglang", **host)
-    assert run(box, machine) == []
-    assert pin_of(server, container_id) == ("" if is_legacy else "0-3,16-19")
-
-
 def test_an_image_rule_survives_a_pull_that_moves_the_tag(box, machine, server):
     box.config("lanes: {ci: {cores: 0-1, containers: [{image: redis}]}}")
     container_id = server.add("cache", image="redis:7")
@@ -96,6 +63,38 @@ def test_a_container_that_never_answers_costs_only_itself(box, machine, server, 
     (error,) = run(box, machine)
     assert "buildx_buildkit_stuck cannot be read: Docker did not answer" in error
     assert pin_of(server, runner) == CI
+
+
+@pytest.mark.parametrize("answers_ping", [False, True])
+@pytest.mark.parametrize("frozen_from", ["json", "update"])
+def test_an_engine_that_freezes_in_a_pass_costs_one_deadline(
+    box, machine, server, monkeypatch, frozen_from, answers_ping
+):
+    monkeypatch.setattr(engine, "DEADLINE_SECONDS", 2)
+    monkeypatch.setattr(engine, "SECOND_CHANCE_SECONDS", 1)
+    jobs = [server.add(f"FORGEJO-ACTIONS-{number}") for number in range(30)]
+    server.freezes_at, server.pings_while_frozen = frozen_from, answers_ping
+    errors = run(box, machine)
+    # Docker answers a ping while containerd hangs, and then one more round of calls is tried.
+    assert 0 < len(server.unanswered) <= containers.WORKERS * (2 if answers_ping else 1)
+    assert any("left alone for the rest of this pass" in error for error in errors)
+    assert (box.policies()[4_500_000], box.gpus()) == (CI, [(400, True)] * 2)
+
+    server.freezes_at, server.is_frozen = None, False
+    monkeypatch.setattr(engine, "DEADLINE_SECONDS", 20)
+    assert run(box, machine) == []
+    assert {pin_of(server, job) for job in jobs} == {CI}
+
+
+def test_the_daemon_says_at_once_that_it_has_given_up_on_the_engine(server, running, monkeypatch):
+    monkeypatch.setattr(engine, "DEADLINE_SECONDS", 2)
+    monkeypatch.setattr(engine, "SECOND_CHANCE_SECONDS", 1)
+    server.add("FORGEJO-ACTIONS-1")
+    server.freezes_at = "update"
+    running.log.clear()
+    running.reload()
+    ((level, line),) = running.log
+    assert (level, "has stopped answering" in line) == (Level.ERROR, True)
 
 
 def test_an_engine_that_stops_during_an_update_is_not_woken_for_the_read_back(
@@ -139,17 +138,18 @@ def test_a_typed_command_reaches_the_engine_of_the_units(box, server, monkeypatc
 
 
 def test_a_container_of_another_engine_is_not_taken_for_gone(box, server):
-    def through_the_other_engine(config_path):
+    def through_the_other_engine(releases):
         machine = box.machine()
         recorded = machine.containers
         machine.containers = engine.Engine(machine.files, machine.units)
         machine.containers.by_id = recorded.by_id
-        return apply(machine, Request(config_path), lambda *_: None).errors
+        request = Request(str(box.config_path), releases=releases)
+        return apply(machine, request, lambda *_: None).errors
 
     box.config("lanes: {ci: {cores: 4-15, containers: [forgejo-runner]}}")
     box.apply()
-    assert through_the_other_engine(str(box.config_path)) == []
-    (error,) = through_the_other_engine(None)
+    assert through_the_other_engine(releases=False) == []
+    (error,) = through_the_other_engine(releases=True)
     assert "forgejo-runner still runs, but not under this engine" in error
     assert box.runs_on("forgejo-runner") == CI
     box.run("revert")
@@ -211,7 +211,7 @@ def test_it_reconnects_and_looks_at_what_it_missed(server, running):
 
 def test_a_missed_deadline_is_an_error_only_the_second_time(machine, running):
     def late(*_):
-        raise Incomplete("Docker did not answer within 20 s")
+        raise NoAnswer("Docker did not answer within 20 s")
 
     running.log.clear()
     machine.containers.list = late

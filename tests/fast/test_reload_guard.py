@@ -4,7 +4,7 @@ import pytest
 
 from hosttune.data.workstation import workstation
 from hosttune.machine.recorded import RecordedMachine
-from hosttune.reconcile.install import legacy_gpu_containers
+from hosttune.reconcile.reload_guard import legacy_gpu_containers
 
 
 @pytest.mark.parametrize(
@@ -12,6 +12,9 @@ from hosttune.reconcile.install import legacy_gpu_containers
     [
         ("system.slice/docker-1f.scope", True),
         ("hosttune.slice/hosttune-ci.slice/docker-1f.scope", True),
+        ("machine.slice/libpod-1f.scope", True),
+        ("machine.slice/libpod-conmon-1f.scope", False),
+        ("system.slice/docker-compose@web.service", False),
         ("system.slice/cron.service", False),
     ],
 )

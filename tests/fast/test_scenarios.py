@@ -3,14 +3,21 @@ from pathlib import Path
 import pytest
 import yaml
 
-SCENARIOS = yaml.safe_load((Path(__file__).parent / "scenarios/passes.yaml").read_bytes())
+SCENARIOS = {
+    name: steps
+    for file in ("passes", "harm", "exits")
+    for name, steps in yaml.safe_load(
+        (Path(__file__).parent / f"scenarios/{file}.yaml").read_bytes()
+    ).items()
+}
+STEP_KEYS = {"do", "run", "exit", "log", "says", "never", "caps", "on", "stored", "gpus"}
 
 
 @pytest.mark.parametrize("name", SCENARIOS)
 def test_scenario(box, name):
     box.apply()
     for step in SCENARIOS[name]:
-        assert step.keys() <= {"do", "run", "exit", "log", "says", "caps", "on", "stored", "gpus"}
+        assert step.keys() <= STEP_KEYS
         for verb, *arguments in step.get("do", ()):
             options = arguments.pop() if verb == "start" and len(arguments) > 1 else {}
             getattr(box, verb)(*arguments, **options)
@@ -22,6 +29,8 @@ def test_scenario(box, name):
             assert (result.stdout, result.stderr.splitlines()) == ("", step["log"])
         for part in step.get("says", ()):
             assert part in result.stdout + result.stderr
+        for part in step.get("never", ()):
+            assert part not in result.stdout + result.stderr
         if "caps" in step:
             assert box.policies() == step["caps"]
         for tenant, cpus in step.get("on", {}).items():

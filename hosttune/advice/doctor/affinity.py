@@ -8,11 +8,12 @@ from hosttune.advice.doctor.tenants import Tenant, workloads
 from hosttune.cpuset import EMPTY, CpuSet
 from hosttune.errors import Incomplete
 from hosttune.machine import cgroups, processes
+from hosttune.machine.docker_packagings import SNAP, USUAL
 from hosttune.machine.ports import CPUS
 from hosttune.machine.unit_sources import in_force
 
 # A container's first process descends from these.
-_ENGINE_UNITS = ("containerd.service", "docker.service")
+_ENGINE_UNITS = ("containerd.service", USUAL.service, SNAP.service)
 _WHY = "a pin cannot widen an affinity, so the tenant loses part of its lane while `check` passes"
 
 

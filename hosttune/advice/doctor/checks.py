@@ -17,8 +17,8 @@ from hosttune.advice.doctor import (
     schedule,
 )
 from hosttune.advice.doctor.exam import Exam
-from hosttune.advice.doctor.findings import Answers, Finding, Skipped, listed
-from hosttune.errors import Incomplete
+from hosttune.advice.doctor.findings import Answers, Finding, Skipped
+from hosttune.errors import Incomplete, listed
 
 PASSED, FOUND, SKIPPED, UNREAD = "passed", "found", "skipped", "unread"
 
@@ -86,6 +86,6 @@ def _with_caution(exam: Exam, finding: Finding) -> Finding:
     """Following one piece of advice must not cause the harm that another warns of."""
     if not finding.reloads or not (at_risk := gpus.cut_off_by_reload(exam)):
         return finding
-    names = listed(container.name for container in at_risk)
+    names = listed(at_risk)
     caution = f"this reloads systemd, so restart {names} afterwards (see legacy-gpu)"
     return finding._replace(fix=f"{finding.fix}; {caution}")

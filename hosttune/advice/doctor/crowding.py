@@ -3,9 +3,10 @@
 import shlex
 
 from hosttune.advice.doctor.exam import Exam
-from hosttune.advice.doctor.findings import Answers, Finding, Skipped, edit, listed, systemctl
+from hosttune.advice.doctor.findings import Answers, Finding, Skipped, edit, systemctl
 from hosttune.advice.doctor.runners import family_of
 from hosttune.advice.doctor.tenants import Tenant, workloads
+from hosttune.errors import listed
 from hosttune.machine import cgroups
 from hosttune.machine.ports import CPUS
 from hosttune.machine.processes import cpu_quota

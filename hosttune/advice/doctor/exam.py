@@ -11,7 +11,7 @@ from hosttune.config.load import in_file_order, load_config
 from hosttune.controls.containers import side_by_side
 from hosttune.errors import Incomplete, Problem, Refused
 from hosttune.layout.gpus import resolve_gpus
-from hosttune.layout.matching import lane_by_parent, lanes_by_rule
+from hosttune.layout.matching import Matcher
 from hosttune.layout.model import Lane, Layout
 from hosttune.layout.resolve import Unplaceable
 from hosttune.machine import cgroups
@@ -150,11 +150,14 @@ class Exam:
     def running(self) -> list[Container]:
         return [container for container in self.engine.containers if container.cgroup]
 
+    @cached_property
+    def matcher(self) -> Matcher:
+        return Matcher(self.layout)
+
     def lanes_of(self, container: Container) -> list[Lane]:
         """More than one is a conflict, which a pass reports."""
-        if home := lane_by_parent(self.layout, container.cgroup_parent):
-            return [home]
-        return lanes_by_rule(self.layout, container.name, container.image, container.labels)
+        name, image, labels = container.name, container.image, container.labels
+        return self.matcher.lanes_of(name, image, labels, container.cgroup_parent)
 
     @cached_property
     def lane_cgroups(self) -> dict[str, Lane]:

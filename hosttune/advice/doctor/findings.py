@@ -1,12 +1,10 @@
 """What a check can answer."""
 
 import shlex
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from hosttune.errors import Incomplete
-
-MOST_NAMED = 6
 
 
 class Finding(NamedTuple):
@@ -37,9 +35,3 @@ def systemctl(verb: str, *units: str) -> str:
 
 def edit(path: str) -> str:
     return shlex.join(["sudoedit", path])
-
-
-def listed(names: Iterable[str]) -> str:
-    names = [*names]
-    rest = f" and {len(names) - MOST_NAMED} more" if len(names) > MOST_NAMED else ""
-    return ", ".join(names[:MOST_NAMED]) + rest

@@ -4,33 +4,45 @@ import shlex
 from collections.abc import Iterator, Sequence
 
 from hosttune.advice.doctor.exam import Exam
-from hosttune.advice.doctor.findings import Answers, Finding, edit, listed, sudo, systemctl
-from hosttune.config.model import GpuKey
+from hosttune.advice.doctor.findings import Answers, Finding, Skipped, edit, sudo, systemctl
 from hosttune.cpuset import CpuSet
-from hosttune.errors import Incomplete
-from hosttune.machine import cgroups, pci
+from hosttune.errors import Incomplete, listed
+from hosttune.machine import cgroups, gpu_access, pci
 from hosttune.machine.ports import CPUS, Container
 from hosttune.machine.unit_sources import in_force
+from hosttune.reconcile.reload_guard import foreign_gpu_containers
 
 PERSISTENCED = "nvidia-persistenced"
 
 _OFF, _ON = "--no-persistence-mode", "--persistence-mode"
-_NO_CARD = ("void", "none")  # as values of NVIDIA_VISIBLE_DEVICES
 
 
-def cut_off_by_updates(container: Container) -> bool:
-    return container.legacy_gpu and any(card not in _NO_CARD for card in container.gpus or ["all"])
+def cut_off_by_reload(exam: Exam) -> list[str]:
+    known = exam.engine.containers
+    return [each.name for each in exam.running if gpu_access.is_cut_off_by_reload(each)] + (
+        foreign_gpu_containers(exam.files, known) if _sees_all(exam) else []
+    )
 
 
-def cut_off_by_reload(exam: Exam) -> list[Container]:
-    """Under the cgroupfs driver, systemd has no scope whose device rules it could rewrite."""
-    return [each for each in exam.running if cut_off_by_updates(each) and ".scope" in each.cgroup]
+def _sees_all(exam: Exam) -> bool:
+    """Only then is a container that the engine did not list another engine's."""
+    return exam.is_live and not exam.engine.unread
 
 
 def legacy_gpu(exam: Exam) -> Answers:
     exam.require_systemd()
+    for name in (
+        foreign_gpu_containers(exam.files, exam.engine.containers) if _sees_all(exam) else ()
+    ):
+        yield Finding(
+            name,
+            f"{name} has a GPU, and hosttune cannot ask that engine how it got it",
+            "if it came through the legacy hook, a `systemctl daemon-reload` can take it away",
+            "see that the container was started with --device=nvidia.com/gpu=...",
+            sudo("podman" if "Podman" in name else "docker", "ps"),
+        )
     yield from exam.require_engine()
-    for container in cut_off_by_reload(exam):
+    for container in filter(gpu_access.is_cut_off_by_reload, exam.running):
         cards = container.gpus or ("all",)
         devices = shlex.join(f"--device=nvidia.com/gpu={card}" for card in cards)
         yield Finding(
@@ -84,16 +96,20 @@ def _will_run(exam: Exam, unit: str) -> bool:
 def gpu_numa(exam: Exam) -> Answers:
     cores, online = exam.topology.cores, exam.topology.online
     nodes = {core.node for core in cores if core.cpus & online}
+    yield from _without_gpu_memory(exam)
     if len(nodes) < 2:
         return
     yield from exam.require_engine()
+    unplaced = []
     for container in exam.running:
         try:
-            cards = {
-                address: pci.node_of(exam.files, address) for address in _cards(exam, container)
-            }
+            found = [*_cards(exam, container)]
         except Incomplete as error:
             yield Incomplete(f"the GPUs of container {container.name} cannot be found: {error}")
+            continue
+        cards = {address: pci.node_of(exam.files, address) for _, address in found if address}
+        if unknown := [name for name, address in found if not address]:
+            unplaced.append(f"{listed(unknown)} of container {container.name}")
             continue
         lanes = exam.lanes_of(container) if cards else []
         cpus = lanes[0].cpus if len(lanes) == 1 else _own_cpus(exam, container)
@@ -109,21 +125,35 @@ def gpu_numa(exam: Exam) -> Answers:
                 f'put it in a lane with `cores: {{near_gpu: "{min(cards)}"}}`',
                 edit(exam.config_path),
             )
+    if unplaced:
+        raise Skipped(f"nothing says which card holds {listed(unplaced)}")
+
+
+def _without_gpu_memory(exam: Exam) -> Answers:
+    needed = pci.gpu_memory_nodes(exam.files, exam.topology)
+    for container in exam.running if needed else ():
+        for lane in exam.lanes_of(container) if container.gpus else ():
+            if lane.memory_nodes and not lane.memory_nodes & needed:
+                yield Finding(
+                    container.name,
+                    f"container {container.name} has a GPU, and lane {lane.name} allows it only "
+                    f"memory node {lane.memory_nodes}, without the GPUs' own ({needed})",
+                    "on this kind of machine a card's memory is a NUMA node, and CUDA fails "
+                    "where it is left out",
+                    f"add node {needed} to the lane's `memory_nodes`, or write `local`",
+                    edit(exam.config_path),
+                )
 
 
 def _own_cpus(exam: Exam, container: Container) -> CpuSet:
     return cgroups.effective(exam.files, container.cgroup, CPUS)
 
 
-def _cards(exam: Exam, container: Container) -> Iterator[str]:
-    """PCI addresses. The driver is asked only for a UUID that /proc does not show."""
-    for name in container.gpus:
-        number = name.partition(":")[0]  # 0:1 is a MIG slice of card 0
-        if name == "all":
-            yield from pci.nvidia_cards(exam.files)
-        elif number.isdecimal():
-            yield from filter(None, [pci.address_of(exam.files, GpuKey("index", number))])
-        elif address := pci.address_of(exam.files, GpuKey("uuid", name)):
-            yield address
-        elif name.startswith("GPU-"):
-            yield from (card.pci for card in exam.machine.gpus.read() if card.uuid.startswith(name))
+def _cards(exam: Exam, container: Container) -> Iterator[tuple[str, str | None]]:
+    """Names with PCI addresses. The driver is asked only for a UUID that /proc does not show."""
+    for name, address in gpu_access.addresses(exam.files, container):
+        if not address and name.startswith("GPU-"):
+            address = next(
+                (c.pci for c in exam.machine.gpus.read() if c.uuid.startswith(name)), None
+            )
+        yield name, address

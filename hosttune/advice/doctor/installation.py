@@ -1,27 +1,17 @@
 """Are the units those that `install` writes, and is the config root's alone?"""
 
-import shlex
-from collections.abc import Sequence
-from typing import NamedTuple
-
 from hosttune.advice.doctor.exam import Exam
-from hosttune.advice.doctor.findings import Answers, Finding, Skipped, listed, sudo, systemctl
+from hosttune.advice.doctor.findings import Answers, Finding, Skipped, sudo, systemctl
 from hosttune.advice.doctor.schedule import own_command
-from hosttune.config import CONFIG_VARIABLE, DEFAULT_CONFIG
-from hosttune.errors import Refused
+from hosttune.config import DEFAULT_CONFIG
+from hosttune.errors import Refused, listed
 from hosttune.machine import unit_sources
-from hosttune.machine.environment import ENVIRONMENT_FILE, variable_in
+from hosttune.machine.environment import ENVIRONMENT_FILE
+from hosttune.reconcile.installed import Installed, effective_config, installed_with
 from hosttune.reconcile.unit_files import PACKAGED_PROGRAM, SERVICE, UNITS, render_unit
 
 # Nobody edits it, so it needs a reload only while systemd says that of every unit.
 _UNTOUCHED_UNIT = "basic.target"
-
-
-class Installed(NamedTuple):
-    """What `install` was run with. doctor may be started another way, and that is no fault."""
-
-    command: Sequence[str]
-    config_path: str
 
 
 def units_current(exam: Exam) -> Answers:
@@ -30,7 +20,7 @@ def units_current(exam: Exam) -> Answers:
     if not any(paths.values()):
         raise Skipped("the units are not installed")
     texts = {name: host.read(path) if path else None for name, path in paths.items()}
-    installed = _installed(texts[SERVICE] or "")
+    installed = installed_with(unit_sources.parse("", texts[SERVICE] or ""))
     install = own_command(exam, "install")
     if stale := [name for name in UNITS if texts[name] != _rendered(name, installed)]:
         words = {None: "is missing", "": "is masked"}
@@ -66,9 +56,7 @@ def _what_they_run(exam: Exam, installed: Installed, install: str) -> Answers:
         saw = f"the units run {program}, which is gone or not executable"
         why, fix = "no pass can start", "install the units for this copy"
         yield Finding(program, saw, why, fix, install, reloads=True)
-    used = installed.config_path
-    if used == DEFAULT_CONFIG:  # the units then pass no -c
-        used = variable_in(exam.host.read(ENVIRONMENT_FILE), CONFIG_VARIABLE) or used
+    used = effective_config(exam.host, installed.config_path)
     if exam.host.resolve(used) != exam.host.resolve(exam.config_path):
         yield Finding(
             used,
@@ -78,17 +66,6 @@ def _what_they_run(exam: Exam, installed: Installed, install: str) -> Answers:
             install,
             reloads=True,
         )
-
-
-def _installed(service: str) -> Installed | None:
-    starts = [each.value for each in unit_sources.parse("", service) if each.key == "ExecStart"]
-    try:
-        program, *rest = shlex.split(starts[-1].replace("%%", "%"))
-        words = [program, *(word.replace("$$", "$") for word in rest)]
-        verb = words.index("apply", 1)
-    except (IndexError, ValueError):
-        return None
-    return Installed(words[:verb], words[-1] if words[-2] == "-c" else DEFAULT_CONFIG)
 
 
 def _rendered(name: str, installed: Installed | None) -> str:

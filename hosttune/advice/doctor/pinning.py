@@ -3,12 +3,12 @@
 import posixpath
 
 from hosttune.advice.doctor.exam import Exam
-from hosttune.advice.doctor.findings import Answers, Finding, Skipped, edit, listed, sudo, systemctl
-from hosttune.advice.doctor.gpus import cut_off_by_updates
+from hosttune.advice.doctor.findings import Answers, Finding, Skipped, edit, sudo, systemctl
 from hosttune.advice.doctor.tenants import Tenant, pinned_tenants
 from hosttune.cpuset import CpuSet
-from hosttune.layout.matching import lane_by_parent
+from hosttune.errors import listed
 from hosttune.machine import cgroups
+from hosttune.machine.docker_packagings import USUAL, installed_packaging
 from hosttune.machine.ports import CPUS, MEMORY_NODES
 
 PROPERTIES = {CPUS: "AllowedCPUs", MEMORY_NODES: "AllowedMemoryNodes"}
@@ -39,23 +39,25 @@ def docker_driver(exam: Exam) -> Answers:
     exam.require_cpusets()
     yield from exam.require_engine()
     containers = exam.engine.containers
-    in_slices = [c.name for c in containers if lane_by_parent(exam.layout, c.cgroup_parent)]
+    in_slices = [c.name for c in containers if exam.matcher.lane_by_parent(c.cgroup_parent)]
     if not (exam.names_containers or in_slices) or (exam.engine.unread and not containers):
         return
     driver = exam.machine.containers.cgroup_driver()
     if not driver:
         raise Skipped("no running container shows the driver")
     # cgroupfs is NVIDIA's own remedy for legacy GPU containers, so there it is a choice.
-    if driver == "systemd" or (not in_slices and any(map(cut_off_by_updates, exam.running))):
+    if driver == "systemd" or (not in_slices and any(c.legacy_gpu for c in exam.running)):
         return
+    docker = installed_packaging(exam.machine.units) or USUAL
     yield Finding(
         "docker",
         f"the engine's cgroup driver is {driver}"
         + (f", and a lane's slice is named by {listed(in_slices)}" if in_slices else ""),
         "a cgroup_parent that names a lane's slice then sets nothing: a container runs anywhere "
         "until a pass pins it, and a short job ends first",
-        'set "exec-opts": ["native.cgroupdriver=systemd"], and restart Docker',
-        f"{edit('/etc/docker/daemon.json')} && {systemctl('restart', 'docker.service')}",
+        f'set "exec-opts": ["native.cgroupdriver=systemd"] in {docker.settings}, and restart '
+        f"{docker.service}",
+        f"{edit(docker.settings)} && {systemctl('restart', docker.service)}",
     )
 
 

@@ -5,9 +5,8 @@ from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from hosttune.advice.doctor.exam import Exam
-from hosttune.advice.doctor.findings import Answers, Finding, edit, listed
-from hosttune.errors import Incomplete
-from hosttune.layout.matching import lane_by_parent, lanes_by_rule
+from hosttune.advice.doctor.findings import Answers, Finding, edit
+from hosttune.errors import Incomplete, listed
 from hosttune.ledger import CONTAINERS
 from hosttune.machine.ports import Container
 from hosttune.machine.processes import Process
@@ -167,10 +166,10 @@ def _starts_containers_here(family: Family, settings: str) -> bool:
 def _is_placed(exam: Exam, family: Family, settings: str) -> bool:
     labels = {**family.labels, **dict(_LABEL.findall(settings))}
     return bool(
-        any(lane_by_parent(exam.layout, parent) for parent in _PARENT.findall(settings))
+        any(exam.matcher.lane_by_parent(parent) for parent in _PARENT.findall(settings))
         or exam.lane_around(_DEFAULT_PARENT)
         or all(
-            lanes_by_rule(exam.layout, family.sample, image, labels)
+            exam.matcher.lanes_of(family.sample, image, labels)
             for image in _IMAGE.findall(settings) or [""]
         )
     )

@@ -129,6 +129,9 @@ def pass_succeeded(exam: Exam) -> Answers:
 
 def _passes(exam: Exam) -> dict[str, Stamp]:
     pauses = active_pauses(exam.machine)
+    for pause in pauses:
+        if pause.damage:
+            raise Incomplete(pause.damage)
     if skipped_kinds(pauses) | released_kinds(pauses) >= ALL_KINDS:
         raise Skipped(pauses[0].describe(exam.machine.clock.now()))
     if exam.store.warning:

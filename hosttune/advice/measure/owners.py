@@ -1,16 +1,15 @@
 """Whose a cgroup is: its name, its lane and its GPUs."""
 
 import posixpath
-import re
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
 from hosttune.advice.measure.model import CONTAINER, REMAINDER, UNIT
 from hosttune.errors import Incomplete
-from hosttune.layout.matching import lanes_by_rule
+from hosttune.layout.matching import Matcher
 from hosttune.layout.model import Layout
-from hosttune.machine import counters
+from hosttune.machine import counters, gpu_access, pci
 from hosttune.machine.cgroups import ancestors
 from hosttune.machine.instruments import GpuUsage
 from hosttune.machine.ports import Container, Machine
@@ -29,7 +28,7 @@ class Owners:
         self._containers: dict[str, Container | None] = {}
         self._lane_of_slice = {lane.slice: lane.name for lane in layout.lanes}
         self._lane_of_unit = {unit: lane.name for lane in layout.lanes for unit in lane.units}
-        self._by_image = any(r.by == "image" for lane in layout.lanes for r in lane.containers)
+        self._matcher = Matcher(layout)
         self._cards: dict[int, str] = {}
         self._cards_of_pid: dict[int, set[int]] = {}
         self._cards_of_cgroup: dict[str, set[int]] = {}
@@ -50,9 +49,8 @@ class Owners:
         engine = self.machine.containers
         try:
             for listed in engine.list(new if len(new) <= 20 else None):
-                # Once a pull moves the tag, only an inspection gives the image's name.
-                is_unnamed = re.fullmatch("(sha256:)?[0-9a-f]{12,64}", listed.image)
-                whole = engine.inspect(listed.id) if is_unnamed and self._by_image else None
+                is_unnamed = self._matcher.needs_inspection(listed.image)
+                whole = engine.inspect(listed.id) if is_unnamed else None
                 self._containers[listed.id] = whole or listed
         except Incomplete as error:
             self.failures.append(f"containers are shown by id, and no rule places them: {error}")
@@ -78,7 +76,7 @@ class Owners:
             return Owner(name, UNIT, by_slice or by_unit)
         if not (container := self.container(cgroup)):
             return Owner(scope[1][:12], CONTAINER, by_slice or by_unit)
-        lanes = lanes_by_rule(self.layout, container.name, container.image, container.labels)
+        lanes = self._matcher.lanes_of(container.name, container.image, container.labels)
         by_rule = lanes[0].name if len(lanes) == 1 else None
         return Owner(container.name, CONTAINER, by_slice or by_rule or by_unit)
 
@@ -97,10 +95,15 @@ class Owners:
         if in_use or not container or not self._cards or self.failures:
             return in_use
         try:
-            given = {*(self.machine.containers.inspect(container.id) or container).gpus}
+            container = self.machine.containers.inspect(container.id) or container
         except Incomplete as error:
             self.failures.append(f"the GPUs of container {container.name} are unknown: {error}")
             return ()
+        files, given = self.machine.files, {*container.gpus} & {"all"}
+        index_at = {address: str(n) for n, address in enumerate(pci.nvidia_cards(files))}
+        given |= {
+            index_at.get(at or "", name) for name, at in gpu_access.addresses(files, container)
+        }
         return tuple(n for n, uuid in sorted(self._cards.items()) if given & {"all", str(n), uuid})
 
     def _is_ours(self, prefix: str) -> bool:

@@ -11,6 +11,9 @@ class LiveClock:
     def now(self) -> float:
         return time.time()
 
+    def booted_at(self) -> float:
+        return time.time() - time.clock_gettime(time.CLOCK_BOOTTIME)
+
     def monotonic(self) -> float:
         return time.monotonic()
 

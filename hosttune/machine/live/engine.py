@@ -3,18 +3,21 @@
 import errno
 import os
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Any
 
 from hosttune.cpuset import CpuSet
-from hosttune.errors import Incomplete
+from hosttune.errors import Incomplete, NoAnswer
+from hosttune.machine import gpu_access
 from hosttune.machine.environment import ENVIRONMENT_FILE, variable_in
-from hosttune.machine.ports import CPUS, NO_ANSWER, Container, Files, Units, read_text
+from hosttune.machine.ports import CPUS, Container, Files, Units, read_text
 
 if TYPE_CHECKING:
     from docker import APIClient
 
 DEADLINE_SECONDS = 20
+# After one missed deadline, an engine gets only this long to show that it is alive.
+SECOND_CHANCE_SECONDS = 4
 
 _DOCKER_SOCKETS = ("/run/docker.sock", "/var/run/docker.sock")
 _EVENTS = ["create", "start", "restart", "update", "rename"]
@@ -36,6 +39,10 @@ class Engine:
         self.scope_prefix = "libpod-" if is_podman else "docker-"
         self._client: APIClient | None = None
         self._streaming = False
+        self._has_missed = self._is_given_up = False
+
+    def begin_pass(self) -> None:
+        self._has_missed = self._is_given_up = False
 
     def list(self, ids: Collection[str] | None = None) -> Sequence[Container]:
         # Ids from an open event stream need no look: they have just shown that it is up.
@@ -54,7 +61,8 @@ class Engine:
                 return None
         if details["State"].get("Status") in ("removing", "dead"):
             return None
-        return _inspected(details, self._cgroup(details))
+        access = gpu_access.read(self.files, details, runs_hooks=self.name == "Podman")
+        return _inspected(details, self._cgroup(details), access)
 
     def pin(self, container_id: str, setting: str, value: CpuSet) -> None:
         option: dict[str, Any] = {"cpuset_cpus" if setting == CPUS else "cpuset_mems": str(value)}
@@ -73,7 +81,8 @@ class Engine:
             return str(client.info().get("CgroupDriver") or "")
 
     def events(self) -> Iterator[str]:
-        with self._calling(look_first=True) as client:
+        # On a thread of its own, which has no part in a pass's patience.
+        with self._connected(look_first=True) as client:
             filters = {"type": ["container"], "event": _EVENTS}
             stream = client.events(decode=True, filters=filters)
             self._streaming = True
@@ -103,6 +112,30 @@ class Engine:
 
     @contextmanager
     def _calling(self, look_first: bool = False) -> Iterator["APIClient"]:
+        """An engine that hangs costs a pass one deadline, and not one for each container."""
+        if self._is_given_up:
+            what = f"{self.name} has stopped answering, and is left alone for the rest of this pass"
+            raise Incomplete(what)
+        had_missed = self._has_missed
+        try:
+            with self._connected(look_first) as client:
+                client.timeout = SECOND_CHANCE_SECONDS if had_missed else DEADLINE_SECONDS
+                yield client
+        except NoAnswer:
+            self._has_missed = True
+            # One stuck container must not cost the others their pins, pass after pass.
+            self._is_given_up |= had_missed or not self._answers_ping()
+            raise
+
+    def _answers_ping(self) -> bool:
+        client = self._client
+        with suppress(OSError):  # which includes all that the SDK's transport raises
+            seconds = SECOND_CHANCE_SECONDS
+            return bool(client and client.get(f"{client.base_url}/_ping", timeout=seconds).ok)
+        return False
+
+    @contextmanager
+    def _connected(self, look_first: bool) -> Iterator["APIClient"]:
         if look_first or not self._client:  # a lost connection may mean that it was stopped
             self._require_running()
         from docker.errors import APIError, DockerException
@@ -115,7 +148,7 @@ class Engine:
         except APIError as error:
             raise Incomplete(f"{self.name} answered: {error.explanation or error}") from None
         except Timeout:
-            raise Incomplete(f"{self.name} {NO_ANSWER} within {DEADLINE_SECONDS} s") from None
+            raise NoAnswer(f"{self.name} did not answer in time") from None
         except (DockerException, HTTPError, OSError, ValueError) as error:
             self._client = None
             cause = _root_cause(error)
@@ -167,16 +200,8 @@ def _listed(item: Mapping[str, Any]) -> Container:
     )
 
 
-def _inspected(details: Mapping[str, Any], cgroup: str) -> Container:
+def _inspected(details: Mapping[str, Any], cgroup: str, access: gpu_access.Access) -> Container:
     host, config, state = details["HostConfig"], details.get("Config") or {}, details["State"]
-    requests = [request for request in host.get("DeviceRequests") or () if _asks_for_gpu(request)]
-    nodes = [device.get("PathOnHost") or "" for device in host.get("Devices") or ()]
-    hooked = host.get("Runtime") == "nvidia" or any(r.get("Driver") != "cdi" for r in requests)
-    cards = [name.rpartition("=")[2] for r in requests for name in r.get("DeviceIDs") or ["all"]]
-    if not cards and host.get("Runtime") == "nvidia":
-        variables = dict(item.partition("=")[::2] for item in config.get("Env") or ())
-        cards = (variables.get("NVIDIA_VISIBLE_DEVICES") or "all").split(",")
-    numbers = [node.removeprefix("/dev/nvidia") for node in nodes]
     quota = max(host.get("CpuQuota") or 0, 0) / (host.get("CpuPeriod") or 100_000)
     return Container(
         id=details["Id"],
@@ -189,17 +214,8 @@ def _inspected(details: Mapping[str, Any], cgroup: str) -> Container:
         cpus=CpuSet.parse_or_empty(host.get("CpusetCpus")),
         memory_nodes=CpuSet.parse_or_empty(host.get("CpusetMems")),
         cpu_quota=(host.get("NanoCpus") or 0) / 1e9 or quota,
-        gpus=tuple(cards or filter(str.isdigit, numbers)),
-        # Device nodes that the hook added are unknown to runc and systemd, which then revoke them.
-        legacy_gpu=hooked and not any(node.startswith("/dev/nvidia") for node in nodes),
-    )
-
-
-def _asks_for_gpu(request: Mapping[str, Any]) -> bool:
-    return (
-        request.get("Driver") == "nvidia"
-        or any("gpu" in group for group in request.get("Capabilities") or ())
-        or any(name.startswith("nvidia.com/") for name in request.get("DeviceIDs") or ())
+        gpus=access.gpus,
+        legacy_gpu=access.is_legacy,
     )
 
 

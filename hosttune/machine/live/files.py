@@ -1,13 +1,14 @@
 """The kernel's files and hosttune's own, on disk."""
 
 import fcntl
-import json
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 
-from hosttune.errors import Incomplete
+from hosttune.errors import Incomplete, NeedsRoot
+from hosttune.ledger import LARGEST_BYTES
 from hosttune.machine.ports import RUN_FOLDER
+from hosttune.records import parse_json
 
 LOCK_PATH = f"{RUN_FOLDER}/lock"
 LOCK_WAIT_SECONDS = 45
@@ -48,7 +49,7 @@ class LiveState:
     def read(self, path: str) -> bytes | None:
         try:
             with open(self.root + path, "rb") as file:
-                return file.read()
+                return file.read(LARGEST_BYTES + 1)  # enough to tell that it is too large
         except (FileNotFoundError, NotADirectoryError):
             return None
         except OSError as error:
@@ -57,11 +58,17 @@ class LiveState:
     def write(self, path: str, data: bytes) -> None:
         with _naming(path):
             _make_folder(os.path.dirname(self.root + path))
-            replace_file(self.root + path, data)
+            # A fixed name, so that a pass that is killed here leaves no heap of drafts.
+            draft = f"{self.root}{path}.new"
+            with suppress(FileNotFoundError):
+                os.unlink(draft)
+            descriptor = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
+            _fill_and_rename(descriptor, draft, self.root + path, data, 0o644)
 
     def remove(self, path: str) -> None:
-        with _naming(path), suppress(FileNotFoundError):
-            os.unlink(self.root + path)
+        if os.path.lexists(self.root + path):  # a read-only disk refuses even what is not there
+            with _naming(path), suppress(FileNotFoundError):
+                os.unlink(self.root + path)
 
     @contextmanager
     def lock(self) -> Iterator[None]:
@@ -71,7 +78,9 @@ class LiveState:
             descriptor = os.open(self.root + LOCK_PATH, os.O_RDWR | os.O_CREAT, 0o600)
         except OSError as error:
             what = f"the lock {LOCK_PATH} cannot be taken: {error.strerror}"
-            raise Incomplete(what, "changing the host needs root") from None
+            if isinstance(error, PermissionError):
+                raise NeedsRoot(what, "changing the host needs root") from None
+            raise Incomplete(what, f"make {RUN_FOLDER} writable, with room for a file") from None
         try:
             _wait_for_lock(descriptor)
             self.locked = True
@@ -82,27 +91,28 @@ class LiveState:
 
 
 def read_json(path: str, largest_bytes: int) -> object:
-    """Raises OSError, ValueError, or RecursionError for deep nesting."""
+    """Raises OSError or ValueError."""
     with open(path, "rb") as file:
-        data = file.read(largest_bytes + 1)
-    if len(data) > largest_bytes:
-        raise ValueError(f"it is over {largest_bytes >> 20} MiB")
-    return json.loads(data)
+        return parse_json(file.read(largest_bytes + 1), largest_bytes)
 
 
 def replace_file(path: str, data: bytes, mode: int = 0o644) -> None:
-    """Readers see the old bytes or the new. Writers must hold a lock: the draft's name is fixed."""
-    draft = f"{path}.new"
-    with suppress(FileNotFoundError):
-        os.unlink(draft)
+    """Readers see the old bytes or the new, and no other file in the folder is touched."""
+    import tempfile
+
+    descriptor, draft = tempfile.mkstemp(prefix=".hosttune-", dir=os.path.dirname(path))
+    _fill_and_rename(descriptor, draft, path, data, mode)
+
+
+def _fill_and_rename(descriptor: int, draft: str, path: str, data: bytes, mode: int) -> None:
     try:
-        with open(draft, "xb") as file:
-            os.fchmod(file.fileno(), mode)
+        with open(descriptor, "wb") as file:
+            os.fchmod(descriptor, mode)
             file.write(data)
             file.flush()
-            os.fsync(file.fileno())
+            os.fsync(descriptor)
         os.replace(draft, path)
-    except OSError:
+    except BaseException:
         with suppress(OSError):
             os.unlink(draft)
         raise

@@ -5,7 +5,7 @@ import subprocess
 from collections.abc import Mapping, Sequence
 
 from hosttune.cpuset import CpuSet
-from hosttune.errors import Incomplete
+from hosttune.errors import Incomplete, NoAnswer
 from hosttune.machine.ports import CPUS, MEMORY_NODES, Unit
 
 DEADLINE_SECONDS = 20
@@ -13,7 +13,7 @@ DEADLINE_SECONDS = 20
 _PINS = {CPUS: "AllowedCPUs", MEMORY_NODES: "AllowedMemoryNodes"}
 _SHOWN = (
     *("LoadState", "ActiveState", "ControlGroup", "NextElapseUSecRealtime", "CPUAffinity"),
-    *_PINS.values(),
+    *("Slice", *_PINS.values()),
 )
 
 
@@ -37,6 +37,7 @@ class Systemd:
                 memory_nodes=CpuSet.parse_or_empty(values.get(_PINS[MEMORY_NODES])),
                 next_run=values.get("NextElapseUSecRealtime", "").replace("n/a", ""),
                 affinity=CpuSet.parse_or_empty(values.get("CPUAffinity")),
+                slice="" if values.get("ControlGroup") else values.get("Slice", ""),
             )
             for name, values in properties(names, _SHOWN).items()
         }
@@ -94,7 +95,7 @@ def _call(command: Sequence[str], deadline: float = DEADLINE_SECONDS) -> str:
             env=environment,
         )
     except subprocess.TimeoutExpired:
-        raise Incomplete(f"{command[0]} did not answer within {deadline:g} s") from None
+        raise NoAnswer(f"{command[0]} did not answer within {deadline:g} s") from None
     except OSError as error:
         raise Incomplete(f"{command[0]} cannot be run: {error.strerror}") from None
     if done.returncode:

@@ -17,6 +17,9 @@ class RecordedClock:
     def now(self) -> float:
         return time.time() + self.skipped
 
+    def booted_at(self) -> float:
+        return 0.0
+
     def monotonic(self) -> float:
         return time.monotonic() + self.skipped
 

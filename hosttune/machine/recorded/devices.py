@@ -6,6 +6,7 @@ from typing import Any
 from hosttune.cpuset import CpuSet
 from hosttune.errors import Incomplete
 from hosttune.machine import cgroups
+from hosttune.machine.gpu_access import NO_CARD
 from hosttune.machine.ports import PERSISTENCE, Container, Unit
 from hosttune.machine.recorded.files import RecordedFiles
 from hosttune.machine.recorded.format import container_cgroup, unit_cgroup
@@ -19,11 +20,16 @@ class RecordedContainers:
         self.files = files
         self.by_id = None if containers is None else {item.id: item for item in containers}
 
+    def begin_pass(self) -> None:
+        """A recorded engine never hangs."""
+
     def list(self, ids: Collection[str] | None = None) -> Sequence[Container]:
         return [item for item in self._all().values() if ids is None or item.id in ids]
 
     def inspect(self, container_id: str) -> Container | None:
         container = self._all().get(container_id)
+        if container and {*container.gpus} & {*NO_CARD}:  # as earlier releases recorded "no GPU"
+            container = container._replace(gpus=(), legacy_gpu=False)
         return container._replace(cgroup=container_cgroup(container)) if container else None
 
     def pin(self, container_id: str, setting: str, value: CpuSet) -> None:

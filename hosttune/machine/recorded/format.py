@@ -12,6 +12,7 @@ from hosttune.errors import Incomplete, Place, Problem, Refused, quoted
 from hosttune.machine import cgroups
 from hosttune.machine.live.files import read_json, replace_file
 from hosttune.machine.ports import CPUS, MEMORY_NODES, Container, Unit
+from hosttune.machine.recorded import limits
 from hosttune.machine.sysfs import CPU
 from hosttune.records import expect, from_json, to_json
 from hosttune.topology import Card
@@ -52,14 +53,15 @@ class Recording(NamedTuple):
         files = {}
         if self.containers is not None or self.units is not None:
             files[cgroups.CONTROLLERS] = "cpuset\n"
-        for cgroup, tenant, has_processes in self._tenants():
+        for cgroup, tenant, has_processes in self.cgroups():
             files[cgroups.request_path(cgroup, CPUS)] = f"{tenant.cpus}\n"
             files[cgroups.request_path(cgroup, MEMORY_NODES)] = f"{tenant.memory_nodes}\n"
             for group in (cgroup, *cgroups.ancestors(cgroup)) if has_processes else ():
                 files[f"{cgroups.ROOT}{group}/cgroup.events"] = "populated 1\n"
         return files
 
-    def _tenants(self) -> Iterator[tuple[str, Container | Unit, bool]]:
+    def cgroups(self) -> Iterator[tuple[str, Container | Unit, bool]]:
+        """Each tenant's cgroup, and whether it holds processes."""
         for container in self.containers or ():
             if container.running:
                 yield container_cgroup(container), container, True
@@ -71,14 +73,15 @@ class Recording(NamedTuple):
 def container_cgroup(container: Container) -> str:
     if not container.running:
         return ""
-    parent = cgroups.slice_cgroup(container.cgroup_parent or "system.slice")
+    parent = cgroups.slice_cgroup(container.cgroup_parent or cgroups.DEFAULT_SLICE)
     return container.cgroup or f"{parent}/docker-{container.id}.scope"
 
 
 def unit_cgroup(name: str, unit: Unit) -> str:
     if name.endswith(".slice"):
         return cgroups.slice_cgroup(name)
-    return unit.cgroup or (f"/system.slice/{name}" if unit.active_state == "active" else "")
+    parent = cgroups.slice_cgroup(unit.slice or cgroups.DEFAULT_SLICE)
+    return unit.cgroup or (f"{parent}/{name}" if unit.active_state == "active" else "")
 
 
 def _terse(container: Container) -> Container:
@@ -95,7 +98,7 @@ def load_recording(path: str) -> Recording:
     except json.JSONDecodeError as error:
         place = Place(path, error.lineno, error.colno)
         problem = Problem(f"the recording is not JSON ({error.msg})", fix, place)
-    except (ValueError, RecursionError) as error:
+    except ValueError as error:
         problem = Problem(f"{path} is not a recording: {error}", fix)
     raise Refused([problem])
 
@@ -120,30 +123,45 @@ def _parse(data: object) -> Recording:
         raise ValueError(f"it has an unknown section {quoted(name)}")
     files = expect(document.get("files"), dict, "files")
     for path, text in files.items():
-        expect(text, str, path)
+        expect(text, str, quoted(path))
+    limits.require_counts(document)
+    limits.require_kernel_values(files)
     if not CpuSet.parse_or_empty(files.get(f"{CPU}/online")):
         raise ValueError(f"it lacks {CPU}/online")
 
     def section(name: str, shape: type[Shape], build: Callable[[Shape], Section]) -> Section | None:
         return build(expect(document[name], shape, name)) if name in document else None
 
-    return Recording(
+    recording = Recording(
         files=files,
         containers=section("containers", list, lambda items: [*map(_container, items)]),
-        units=section("units", dict, lambda d: {n: from_json(Unit, u) for n, u in d.items()}),
+        units=section("units", dict, lambda units: dict(map(_unit, units.items()))),
         gpus=section("gpus", list, lambda items: [_card(*item) for item in enumerate(items)]),
     )
+    containers = recording.containers or ()
+    limits.require_unique("containers", "name", (container.name for container in containers))
+    limits.require_unique("containers", "id", (container.id for container in containers))
+    limits.require_unique("GPUs", "uuid", (card.uuid for card in recording.gpus or () if card.uuid))
+    limits.require_paths([*files, *(cgroup for cgroup, _, _ in recording.cgroups())])
+    return recording
+
+
+def _unit(item: tuple[str, object]) -> tuple[str, Unit]:
+    name, unit = item[0], from_json(Unit, item[1], typed_by_hand=True)
+    limits.require_unit_names(name, unit.id, unit.slice)
+    return name, unit
 
 
 def _container(data: object) -> Container:
-    container = from_json(Container, data)
+    container = from_json(Container, data, typed_by_hand=True)
+    limits.require_unit_names(container.cgroup_parent)
     if not container.name:
         raise ValueError("a container has no name")
     return container._replace(id=container.id or hashlib.sha256(ascii(data).encode()).hexdigest())
 
 
 def _card(number: int, data: object) -> Card:
-    card = from_json(Card, data)._replace(number=number)
+    card = from_json(Card, data, typed_by_hand=True)._replace(number=number)
     if not card.uuid and not card.error:
         raise ValueError(f"GPU {number} has no uuid")
     return card

@@ -1,7 +1,7 @@
 # Each scenario starts on the reference workstation, with the reference config applied.
 # A step does its `do` calls on the Box, runs a command (apply, unless `run` names one), and
-# expects an exit code (0), exactly these `log` lines or parts of lines (`says`), and the state
-# that `caps` (kHz: policies), `on` (tenant: CPUs), `stored` and `gpus` give.
+# expects an exit code (0), exactly these `log` lines or parts of lines (`says`, `never`), and the
+# state that `caps` (kHz: policies), `on` (tenant: CPUs), `stored` and `gpus` give.
 
 a cap that someone lifts is drift:
   - do: [[set_policies, 4-5, scaling_max_freq, 5756452]]
@@ -78,19 +78,14 @@ a unit that does not exist fails alone:
     says: [unit typo.service (lane protected) does not exist]
     "on": {nginx.service: "0-3,16-19"}
 
-a parent slice that defeats a pin is a failure, until the config frees it:
-  - do: [[edit, "    cores: rest\n", "    cores: rest\n    units: [system.slice]\n"]]
-    run: [apply, --dry-run]
+a parent slice that someone pins against a lane is a failure, until it is widened:
+  - do: [[pin_unit, system.slice, "4-15,20-31"]]
     exit: 3
-    says: ["container prod-db-1", "would be held by system.slice"]
-  - exit: 3
     says: ["container prod-db-1", "by system.slice, which allows only 4-15,20-31"]
   - run: [check]
     exit: 3
-  - do: [[edit, "[system.slice]", "[]"]]
-    run: [check]
-    exit: 1
-  - "on": {prod-db-1: "0-3,16-19"}
+  - do: [[pin_unit, system.slice, 0-31]]
+    "on": {prod-db-1: "0-3,16-19"}
 
 only frequency keeps the caps under tenants that have not moved:
   - do: [[edit, "cores: 0-3", "cores: 12-15"]]
