@@ -22,6 +22,8 @@ class Facts(NamedTuple):
     gpu_nodes: Mapping[GpuKey, int]
     modes: Mapping[str, Modes]  # by policy
     owned_modes: Collection[str]
+    was_applied: bool = False  # a pass has accepted this very config on this machine
+    set_before: Collection[tuple[str, str, str]] = ()  # policy, setting, value
 
 
 class Unplaceable(Incomplete):
@@ -47,7 +49,8 @@ def resolve(config: Config, topology: Topology, facts: Facts) -> Layout:
             ours = policy.name in facts.owned_modes
             modes = facts.modes[policy.name]
             for setting, problem in cpufreq.modes_not_offered(lane, own, modes, ours):
-                if ours and cpufreq.some_driver_offers(lane, setting):
+                was_set = (policy.name, setting, getattr(lane, setting)) in facts.set_before
+                if (was_set or facts.was_applied) and cpufreq.some_driver_offers(lane, setting):
                     absent.append(_no_longer_offered(problem, policy))
                 else:
                     refusals.append(problem)

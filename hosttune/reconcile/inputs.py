@@ -5,7 +5,7 @@ from hosttune.config.model import Config, GpuKey
 from hosttune.errors import Incomplete
 from hosttune.layout.model import Layout
 from hosttune.layout.resolve import Facts, resolve
-from hosttune.ledger import Ledger
+from hosttune.ledger import FREQUENCY, Ledger
 from hosttune.machine.ports import Machine
 from hosttune.machine.sysfs import read_modes, read_topology
 from hosttune.reconcile.store import Store
@@ -36,6 +36,9 @@ def resolve_on(machine: Machine, config: Config, topology: Topology, ledger: Led
         owned_modes={
             k.target for k in ledger.entries if k.setting in ("governor", "energy_preference")
         },
+        # The mark outlasts a reboot, which is how a driver's mode most often changes.
+        was_applied=ledger.header.validated.endswith(f" {config.digest}"),
+        set_before={(k.target, k.setting, e.wanted) for k, e in ledger.of_kind(FREQUENCY)},
     )
     return resolve(config, topology, facts)
 

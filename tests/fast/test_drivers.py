@@ -325,6 +325,27 @@ def test_revert_restores_nothing_that_was_found_under_another_driver(
     assert not [key for key in box.ledger()["entries"] if key.startswith("frequency/")]
 
 
+def test_a_reboot_into_another_driver_still_gets_its_caps(host):
+    box = host(
+        "amd-pstate-epp", "max_frequency: 3 GHz, governor: powersave, energy_preference: power"
+    )
+    box.apply()
+    box.new_boot()
+    start_driver(box, "amd-pstate")
+    box.apply(code=3)
+    assert box.policies() == {PEAK: "0-3", 3_000_000: "4-7"}
+    assert box.policies(GOVERNOR) == {"schedutil": ALL}
+
+
+def test_an_edit_that_the_driver_never_offered_is_refused(host):
+    box = host("amd-pstate-epp", "governor: performance")
+    box.apply()
+    set_lane(box, "governor: ondemand")
+    box.apply(code=2)
+    set_lane(box, "governor: performance, energy_preference: power")
+    box.apply(code=2)
+
+
 def test_a_ledger_that_names_no_driver_restores_no_powersave_onto_a_passive_one(host):
     box = host("amd-pstate-epp", "governor: performance")
     box.apply()

@@ -233,6 +233,7 @@ a governor and a preference are set, healed and put back:
   - do: [[edit, "    energy_preference: power\n", ""], [edit, "governor: performance\n    ", ""]]
     log:
       - "cpus 0-3,16-19: governor performance -> powersave (lane protected, config)"
+      - "cpus 0-3,16-19: energy_preference performance -> balance_performance (lane protected, config)"
       - "cpus 4-15,20-31: energy_preference power -> balance_performance (lane ci, config)"
 
 kinds add up over several options:
