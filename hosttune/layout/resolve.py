@@ -24,6 +24,7 @@ class Facts(NamedTuple):
     owned_modes: Collection[str]
     was_applied: bool = False  # a pass has accepted this very config on this machine
     set_before: Collection[tuple[str, str, str]] = ()  # policy, setting, value
+    gpu_memory: CpuSet = EMPTY  # the nodes that are GPUs' memory, without which CUDA fails
 
 
 class Unplaceable(Incomplete):
@@ -35,7 +36,9 @@ def resolve(config: Config, topology: Topology, facts: Facts) -> Layout:
     core_of = {cpu: number for number, core in enumerate(topology.cores) for cpu in core.cpus}
     policy_of = {cpu: policy for policy in topology.policies for cpu in policy.cpus}
     configs = {lane.name: lane for lane in config.lanes}
-    lanes = [_lane(lane, placement.cpus[lane.name], topology, core_of) for lane in config.lanes]
+    lanes = [
+        _lane(lane, placement.cpus[lane.name], topology, core_of, facts) for lane in config.lanes
+    ]
     refusals = [*placement.refusals, *cpufreq.split_groups(lanes, configs, topology)]
     absent: list[Absence] = []
     for lane in lanes:
@@ -62,7 +65,9 @@ def resolve(config: Config, topology: Topology, facts: Facts) -> Layout:
     return Layout(config.digest, tuple(lanes), config.gpus, tuple(dict.fromkeys(absent)))
 
 
-def _lane(config: LaneConfig, cpus: CpuSet, topology: Topology, core_of: Mapping[int, int]) -> Lane:
+def _lane(
+    config: LaneConfig, cpus: CpuSet, topology: Topology, core_of: Mapping[int, int], facts: Facts
+) -> Lane:
     online = cpus & topology.online
     cores = CpuSet(core_of[cpu] for cpu in online)
     nodes = CpuSet({topology.cores[number].node for number in cores} - {NOWHERE})
@@ -74,7 +79,7 @@ def _lane(config: LaneConfig, cpus: CpuSet, topology: Topology, core_of: Mapping
         offline=cpus - online,
         cores=cores,
         nodes=nodes,
-        memory_nodes=memory if isinstance(memory, CpuSet) else local,
+        memory_nodes=memory if isinstance(memory, CpuSet) else local and local | facts.gpu_memory,
         max_frequency=config.max_frequency,
         governor=config.governor,
         energy_preference=config.energy_preference,

@@ -16,6 +16,7 @@ _MACHINE_FILES = (
     *(f"{sysfs.CPU}/{name}" for name in ("smt/control", "cpufreq/boost", "amd_pstate/status")),
     *(f"{sysfs.INTEL_PSTATE}/{name}" for name in ("status", "no_turbo", "max_perf_pct")),
     sysfs.RELEASE,
+    pci.ARCHITECTURE,
     *(f"{sysfs.NODE}/{name}" for name in ("online", "has_memory", "has_cpu")),
     "/sys/devices/cpu_core/cpus",
     sysfs.EFFICIENCY_CPUS,
@@ -61,8 +62,9 @@ def record_files(files: Files) -> Recording:
     if cpuinfo := "".join(f"{name}\t: {value}\n" for name, value in fields.items() if value):
         texts[sysfs.CPUINFO] = cpuinfo
     for address in files.list(pci.DRIVER_CARDS):
-        uuid = pci.uuid_at(files, address)
-        texts[f"{pci.DRIVER_CARDS}/{address}/information"] = f"GPU UUID: {uuid}\n"
+        uuid, minor = pci.uuid_at(files, address), pci.minor_at(files, address)
+        information = f"GPU UUID: {uuid}\nDevice Minor: {minor}\n"
+        texts[f"{pci.DRIVER_CARDS}/{address}/information"] = information
     return Recording(texts)
 
 

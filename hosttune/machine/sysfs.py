@@ -126,24 +126,6 @@ def read_firmware_limit(files: Files, policy: str) -> int | None:
     return read_number(files, policy_path(policy, "bios_limit"))
 
 
-def read_ranking(files: Files, topology: Topology) -> tuple[str, dict[int, int]]:
-    """The first source that tells the online CPUs apart, and its ranks. Higher is better."""
-    policy_of = {cpu: policy.name for policy in topology.policies for cpu in policy.cpus}
-    sources = {
-        "amd-pstate's ranking": {
-            cpu: policy_path(name, "amd_pstate_prefcore_ranking") for cpu, name in policy_of.items()
-        },
-        "CPPC": {cpu: f"{CPU}/cpu{cpu}/acpi_cppc/highest_perf" for cpu in topology.online},
-        "capacity": {cpu: f"{CPU}/cpu{cpu}/cpu_capacity" for cpu in topology.online},
-    }
-    for source, paths in sources.items():
-        ranks = {cpu: rank for cpu, path in paths.items() if (rank := read_number(files, path))}
-        if len(set(ranks.values())) > 1:
-            return source, ranks
-    peaks = {cpu: policy.peak for policy in topology.policies for cpu in policy.cpus}
-    return ("peak clock", peaks) if len(set(peaks.values())) > 1 else ("", {})
-
-
 def read_modes(files: Files, policy: str) -> Modes:
     def text(file: str) -> str:
         return read_text(files, policy_path(policy, file))

@@ -1,7 +1,7 @@
 """Reads what resolving a config needs, with the ledger as the memory of hardware that is away."""
 
 from hosttune.config.load import load_config
-from hosttune.config.model import Config, GpuKey
+from hosttune.config.model import LOCAL, Config, GpuKey
 from hosttune.errors import Incomplete
 from hosttune.layout.model import Layout
 from hosttune.layout.resolve import Facts, resolve
@@ -40,6 +40,10 @@ def resolve_on(machine: Machine, config: Config, topology: Topology, ledger: Led
         was_applied=ledger.header.validated.endswith(f" {config.digest}"),
         set_before={(k.target, k.setting, e.wanted) for k, e in ledger.of_kind(FREQUENCY)},
     )
+    if any(lane.memory_nodes == LOCAL for lane in config.lanes):
+        from hosttune.machine import pci
+
+        facts = facts._replace(gpu_memory=pci.gpu_memory_nodes(machine.files, topology))
     return resolve(config, topology, facts)
 
 

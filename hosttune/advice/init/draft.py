@@ -46,11 +46,6 @@ class Draft:
         return next(n for n in itertools.chain(names, numbered) if slice_name(n) not in used)
 
 
-def listed(names: list[str], most: int = 6) -> str:
-    more = f" and {len(names) - most} more" if len(names) > most else ""
-    return ", ".join(names[:most]) + more
-
-
 def rounded_clock(khz: int) -> str:
     """For comments. A value in the config is exact, so that it reads back the same."""
     return format_frequency(round(khz, -4 if khz >= 1_000_000 else -3))

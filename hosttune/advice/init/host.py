@@ -7,6 +7,7 @@ from hosttune.advice.init.ranking import Ranking, read_ranking
 from hosttune.advice.init.tenants import FoundContainer, FoundUnit, TenantReader, lane_of_slice
 from hosttune.advice.optional import cards_if_any
 from hosttune.cpuset import EMPTY, CpuSet
+from hosttune.layout.binding import percent_limit
 from hosttune.machine import cgroups, sysfs
 from hosttune.machine.ports import CPUS, Machine
 from hosttune.reconcile.inputs import known_topology
@@ -32,6 +33,19 @@ def read_host(machine: Machine) -> Host:
     files = machine.files
     topology = known_topology(machine, Store(machine).ledger)
     limits = sysfs.read_limits(files, topology.policies)
+    platform = sysfs.read_platform(files, topology)
+    if caveat := percent_limit(platform):
+        warnings.append(f"{caveat}.")
+        # In passive mode it shows as each policy's limit, so only a lower one is a cap.
+        limits = {
+            p.name: limits[p.name]
+            for p in topology.policies
+            if p.name in limits
+            and (
+                p.driver != "intel_cpufreq"
+                or limits[p.name] < p.peak * platform.max_perf_pct // 100
+            )
+        }
     caps = {
         cpu: limit
         for policy in topology.policies

@@ -3,11 +3,12 @@
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 
-from hosttune.advice.init.draft import Draft, DraftLane, listed
+from hosttune.advice.init.draft import Draft, DraftLane
 from hosttune.advice.init.host import Host
 from hosttune.advice.init.roles import COMPOSE_PROJECT
 from hosttune.advice.init.tenants import Found, FoundUnit
 from hosttune.cpuset import CpuSet
+from hosttune.errors import listed
 
 # Each of these pins is compared with every other, so their number must not grow with the host.
 MOST_WEIGHED = 64

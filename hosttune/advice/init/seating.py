@@ -1,8 +1,9 @@
 """Which lane a tenant can join without being moved off its pin, or held by a slice above it."""
 
-from hosttune.advice.init.draft import Draft, DraftLane, listed
+from hosttune.advice.init.draft import Draft, DraftLane
 from hosttune.advice.init.tenants import Found
 from hosttune.config.model import slice_name
+from hosttune.errors import listed
 
 
 class Seating:

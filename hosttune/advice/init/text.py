@@ -7,11 +7,11 @@ from collections.abc import Iterator, Sequence
 import yaml
 
 from hosttune.advice.init.caps import can_hold, clocks_alone
-from hosttune.advice.init.draft import CI, Draft, DraftLane, listed, rounded_clock
+from hosttune.advice.init.draft import CI, Draft, DraftLane, rounded_clock
 from hosttune.advice.init.host import Host
 from hosttune.config.values import gpu_key
 from hosttune.cpuset import CpuSet
-from hosttune.errors import BadValue, printable
+from hosttune.errors import BadValue, listed, printable
 from hosttune.quantities import format_frequency, format_power
 from hosttune.topology import Card, Topology
 
