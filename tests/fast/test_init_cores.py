@@ -74,12 +74,11 @@ def test_sockets_that_share_one_node_need_no_check(tmp_path):
 
 
 def test_a_passive_intel_percent_limit_is_not_adopted_as_a_cap(tmp_path):
-    box = Box(tmp_path, machines.machine(4, 1, peak=4_000_000))
+    box = Box(tmp_path, machine(4, 1, peak=4_000_000))
     box.set_policies("0-3", "scaling_driver", "intel_cpufreq")
     box.set_policies("0-1", "scaling_max_freq", 2_000_000)
     box.set_policies("2-3", "scaling_max_freq", 1_500_000)
     box.put({"/sys/devices/system/cpu/intel_pstate/max_perf_pct": 50})
-    text = cli("init", "--machine", box.path).stdout
-    assert "CHECK: intel_pstate/max_perf_pct is 50" in text
-    lanes = yaml.safe_load(text)["lanes"].values()
-    assert [lane.get("max_frequency") for lane in lanes] == [None, "1.5 GHz"]
+    result = init(box)
+    assert "CHECK: intel_pstate/max_perf_pct is 50" in result.stdout
+    assert [lane.get("max_frequency") for lane in result.lanes.values()] == [None, "1.5 GHz"]

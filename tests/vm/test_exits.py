@@ -103,7 +103,7 @@ def test_a_pause_keeps_its_length_when_the_clock_is_set(guest):
         ahead = minutes_left_after(86400)
     finally:
         behind = minutes_left_after(-2 * 86400)
-        guest.sh("date --set @$((EPOCHSECONDS + 86400)); journalctl --rotate --vacuum-time=1us")
+        guest.sh("date --set @$((EPOCHSECONDS + 86400)); journalctl --rotate --vacuum-size=1")
     assert 50 < behind <= ahead <= 60
     assert guest.caps() == capped()
 

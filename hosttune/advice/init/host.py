@@ -9,10 +9,10 @@ from hosttune.advice.optional import cards_if_any
 from hosttune.cpuset import EMPTY, CpuSet
 from hosttune.layout.binding import percent_limit
 from hosttune.machine import cgroups, sysfs
-from hosttune.machine.ports import CPUS, Machine
+from hosttune.machine.ports import CPUS, Files, Machine
 from hosttune.reconcile.inputs import known_topology
 from hosttune.reconcile.store import Store
-from hosttune.topology import Card, Policy, Topology
+from hosttune.topology import Card, Platform, Policy, Topology
 
 
 class Host(NamedTuple):
@@ -32,30 +32,18 @@ class Host(NamedTuple):
 def read_host(machine: Machine) -> Host:
     files = machine.files
     topology = known_topology(machine, Store(machine).ledger)
-    limits = sysfs.read_limits(files, topology.policies)
     platform = sysfs.read_platform(files, topology)
-    if caveat := percent_limit(platform):
-        warnings.append(f"{caveat}.")
-        # In passive mode it shows as each policy's limit, so only a lower one is a cap.
-        limits = {
-            p.name: limits[p.name]
-            for p in topology.policies
-            if p.name in limits
-            and (
-                p.driver != "intel_cpufreq"
-                or limits[p.name] < p.peak * platform.max_perf_pct // 100
-            )
-        }
+    limits = sysfs.read_limits(files, topology.policies)
     caps = {
         cpu: limit
         for policy in topology.policies
-        if (limit := limits.get(policy.name))
-        and limit != sysfs.read_firmware_limit(files, policy.name)
+        if (limit := limits.get(policy.name)) and _is_a_cap(files, policy, platform, limit)
         for cpu in policy.cpus
     }
     tenants = TenantReader(machine, topology.online)
     containers, units = tenants.containers(), tenants.units()
     warnings = [*tenants.warnings]
+    warnings += [f"{caveat}."] if (caveat := percent_limit(platform)) else []
     cards, trouble = cards_if_any(machine)
     warnings += [f"The GPUs are left out. {trouble}."] if trouble else []
     warnings += (f"GPU {c.number} cannot be read: {c.error}." for c in cards if c.error)
@@ -77,6 +65,14 @@ def read_host(machine: Machine) -> Host:
         warnings=warnings,
         tenant_warnings=tenants.tenant_warnings,
     )
+
+
+def _is_a_cap(files: Files, policy: Policy, platform: Platform, limit: int) -> bool:
+    """The firmware's limit shows in the same file, and so does passive intel_pstate's."""
+    by_percent = policy.peak * platform.max_perf_pct // 100
+    if policy.driver == "intel_cpufreq" and limit >= by_percent:
+        return False
+    return limit != sysfs.read_firmware_limit(files, policy.name)
 
 
 def _clock_groups(topology: Topology) -> list[CpuSet]:
