@@ -9,9 +9,9 @@ from hosttune.cli.options import (
 )
 from hosttune.cli.output import log, say
 from hosttune.cli.reports import finish_apply, warn_of_other_config
+from hosttune.engine.apply import apply
+from hosttune.engine.survey import Request
 from hosttune.errors import Exit, Level
-from hosttune.reconcile.apply import apply
-from hosttune.reconcile.survey import Request
 
 
 @click.command("apply")
@@ -26,7 +26,7 @@ def command(
     """Make the host match the config. With nothing to change, print nothing."""
     machine, request = open_machine(machine_path), Request(config_path, kinds)
     if dry_run:
-        from hosttune.reconcile.preview import preview
+        from hosttune.engine.preview import preview
 
         report, _ = preview(machine, request, foresee=True)
         for line in report.lines if output == "text" else ():

@@ -6,10 +6,10 @@ from hosttune.cli.lifetime import imports_are_done
 from hosttune.cli.output import log
 from hosttune.cli.reports import finish_apply, warn_of_other_config
 from hosttune.config import CONFIG_VARIABLE, DEFAULT_CONFIG
+from hosttune.engine.apply import apply
+from hosttune.engine.survey import Request
 from hosttune.errors import Exit
 from hosttune.machine.live import LiveMachine
-from hosttune.reconcile.apply import apply
-from hosttune.reconcile.survey import Request
 
 
 def command() -> Exit:

@@ -13,11 +13,11 @@ from hosttune.cli.options import (
 from hosttune.cli.output import say
 from hosttune.cli.reports import finish, pause_lines
 from hosttune.config.load import load_config
+from hosttune.engine.preview import preview
+from hosttune.engine.report import Report
+from hosttune.engine.survey import Request
+from hosttune.engine.validate import validate_on
 from hosttune.errors import Exit, Refused
-from hosttune.reconcile.preview import preview
-from hosttune.reconcile.report import Report
-from hosttune.reconcile.survey import Request
-from hosttune.reconcile.validate import validate_on
 
 
 @click.command("check")

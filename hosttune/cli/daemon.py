@@ -5,7 +5,7 @@ from sdnotify import SystemdNotifier
 
 from hosttune.cli.options import config_option, open_machine
 from hosttune.cli.output import log
-from hosttune.reconcile.daemon import Daemon, Signal
+from hosttune.engine.daemon import Daemon, Signal
 
 
 @click.command("daemon")

@@ -10,12 +10,12 @@ from hosttune.cli.output import say
 from hosttune.cpuset import EMPTY
 from hosttune.data import REFERENCE_CONFIG
 from hosttune.data.workstation import workstation
+from hosttune.engine.apply import apply
+from hosttune.engine.survey import Request
 from hosttune.errors import Exit, Refused
 from hosttune.machine.live.setup import own_command
 from hosttune.machine.recorded import RecordedMachine
 from hosttune.machine.recorded.format import load_recording, save_recording
-from hosttune.reconcile.apply import apply
-from hosttune.reconcile.survey import Request
 
 
 @click.command("demo")

@@ -3,10 +3,10 @@ from collections.abc import Callable, Iterable, Sequence
 
 import click
 
-from hosttune.advice.doctor.checks import FOUND, PASSED, SKIPPED, UNREAD, Result, run_checks
-from hosttune.advice.doctor.exam import Exam
 from hosttune.cli.options import config_option, format_option, machine_option, open_machine
 from hosttune.cli.output import log, print_json, say
+from hosttune.doctor.checks import FOUND, PASSED, SKIPPED, UNREAD, Result, run_checks
+from hosttune.doctor.exam import Exam
 from hosttune.errors import Exit, Level
 from hosttune.machine.live.host import LiveHost
 

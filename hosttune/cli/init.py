@@ -2,10 +2,10 @@ import os
 
 import click
 
-from hosttune.advice.init import first_config
 from hosttune.cli.options import machine_option, open_machine
 from hosttune.cli.output import log
 from hosttune.errors import Incomplete, Level, Refused
+from hosttune.init import first_config
 
 
 @click.command("init")

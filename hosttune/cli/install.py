@@ -2,7 +2,7 @@ import click
 
 from hosttune.cli.options import config_option, open_machine
 from hosttune.cli.output import log
-from hosttune.reconcile.install import install
+from hosttune.install.lifecycle import install
 
 
 @click.command("install")

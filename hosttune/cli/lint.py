@@ -2,13 +2,13 @@ from collections.abc import Sequence
 
 import click
 
-from hosttune.advice.lint.findings import Finding
-from hosttune.advice.lint.project import lint
 from hosttune.cli.annotations import annotation
 from hosttune.cli.options import format_option, machine_option, open_machine
 from hosttune.cli.output import log, log_problems, print_json, say
 from hosttune.errors import Exit, Level, Place, Refused
 from hosttune.layout.model import Lane, Layout
+from hosttune.lint.findings import Finding
+from hosttune.lint.project import lint
 
 
 @click.command("lint")
@@ -67,7 +67,7 @@ def _layout(config_path: str | None, machine_path: str | None) -> Layout | None:
         if machine_path is not None:
             raise Refused("--machine has no lanes to resolve", "name the config with -c")
         return None
-    from hosttune.reconcile.inputs import load_layout
+    from hosttune.engine.inputs import load_layout
 
     return load_layout(open_machine(machine_path), config_path)
 

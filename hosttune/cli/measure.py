@@ -7,21 +7,21 @@ from functools import partial
 import click
 from click.core import ParameterSource
 
-from hosttune.advice.measure.findings import findings, remarks, unjudged
-from hosttune.advice.measure.resize import Resizer
-from hosttune.advice.measure.window import LONGEST_SECONDS, Window
 from hosttune.cli.figures import plain
 from hosttune.cli.measure_text import lines
 from hosttune.cli.options import Parsed, config_option, format_option, open_machine
 from hosttune.cli.output import log, print_json, say
 from hosttune.cli.stops import Stops
 from hosttune.config.load import load_config
+from hosttune.engine.inputs import known_topology, resolve_on
+from hosttune.engine.store import Store
 from hosttune.errors import BadValue, Exit, Level, quoted
 from hosttune.layout.model import NOTHING
 from hosttune.machine.live.instruments import LiveInstruments
+from hosttune.measure.findings import findings, remarks, unjudged
+from hosttune.measure.resize import Resizer
+from hosttune.measure.window import LONGEST_SECONDS, Window
 from hosttune.quantities import format_duration, parse_duration
-from hosttune.reconcile.inputs import known_topology, resolve_on
-from hosttune.reconcile.store import Store
 
 PROGRESS_LINES = 6
 

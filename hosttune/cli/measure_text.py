@@ -2,7 +2,9 @@
 
 from collections.abc import Iterator, Sequence
 
-from hosttune.advice.measure.model import (
+from hosttune.cli.figures import MISSING, clock, columns, degrees, figure, watts
+from hosttune.cpuset import CpuSet
+from hosttune.measure.model import (
     CONTAINER,
     UNIT,
     Finding,
@@ -12,8 +14,6 @@ from hosttune.advice.measure.model import (
     Spread,
     TenantUse,
 )
-from hosttune.cli.figures import MISSING, clock, columns, degrees, figure, watts
-from hosttune.cpuset import CpuSet
 
 QUIET_CORES = 0.005
 

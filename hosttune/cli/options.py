@@ -100,7 +100,7 @@ def open_machine(recording_path: str | None) -> "Machine":
 
 
 def fallback_config(machine: "Machine", named: str | None) -> str:
-    from hosttune.reconcile.installed import config_of_units
+    from hosttune.install.installed import config_of_units
 
     return named or config_of_units(machine.files) or DEFAULT_CONFIG
 

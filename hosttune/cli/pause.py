@@ -11,10 +11,10 @@ from hosttune.cli.options import (
 )
 from hosttune.cli.output import log
 from hosttune.cli.reports import finish
+from hosttune.engine.emergency import begin_pause
+from hosttune.engine.pause import operator_pause
 from hosttune.errors import Exit, Level
 from hosttune.quantities import parse_duration
-from hosttune.reconcile.exits import begin_pause
-from hosttune.reconcile.pause import operator_pause
 
 
 @click.command("pause")

@@ -1,10 +1,10 @@
 """A pass's report, as the commands that run one print it."""
 
 from hosttune.cli.output import log, print_json
+from hosttune.engine.pause import Pause
+from hosttune.engine.report import Line, Report
 from hosttune.errors import Exit, Level
 from hosttune.machine.ports import Machine
-from hosttune.reconcile.pause import Pause
-from hosttune.reconcile.report import Line, Report
 
 
 def finish(report: Report, output: str, code: Exit) -> Exit:
@@ -23,7 +23,7 @@ def finish(report: Report, output: str, code: Exit) -> Exit:
 
 
 def warn_of_other_config(machine: Machine, config_path: str, report: Report) -> None:
-    from hosttune.reconcile.installed import rival_config_warning
+    from hosttune.install.installed import rival_config_warning
 
     if warning := rival_config_warning(machine, config_path):
         report.notes.append(warning)

@@ -2,8 +2,8 @@ import click
 
 from hosttune.cli.options import format_option, machine_option, open_machine, unread_config_option
 from hosttune.cli.output import log, print_json
+from hosttune.engine.emergency import end_pause
 from hosttune.errors import Level
-from hosttune.reconcile.exits import end_pause
 
 
 @click.command("resume")

@@ -9,9 +9,9 @@ from hosttune.cli.options import (
 )
 from hosttune.cli.output import log
 from hosttune.cli.reports import finish
+from hosttune.engine.emergency import begin_pause
+from hosttune.engine.pause import revert_pause
 from hosttune.errors import Exit, Level
-from hosttune.reconcile.exits import begin_pause
-from hosttune.reconcile.pause import revert_pause
 
 
 @click.command("revert")

@@ -5,10 +5,10 @@ import click
 
 from hosttune.cli.options import config_option, lane_argument, open_machine
 from hosttune.cli.output import log, log_problems
+from hosttune.engine.inputs import load_layout
 from hosttune.errors import HosttuneError, Level
 from hosttune.machine.live.process import become, find_user, replace_with
-from hosttune.reconcile.enter import enter_lane
-from hosttune.reconcile.inputs import load_layout
+from hosttune.run.into_lane import enter_lane
 
 # As env, nice and docker run have them.
 OWN_FAILURE, CANNOT_RUN, NOT_FOUND = 125, 126, 127

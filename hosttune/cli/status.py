@@ -3,12 +3,12 @@ from collections.abc import Iterable
 
 import click
 
-from hosttune.advice.status import Gpu, Status, read_status
 from hosttune.cli.options import config_option, format_option, machine_option, open_machine
 from hosttune.cli.output import print_json
 from hosttune.cli.reports import pause_json
 from hosttune.errors import Exit
 from hosttune.layout.model import Lane
+from hosttune.status.reading import Gpu, Status, read_status
 from hosttune.topology import NOWHERE
 
 
@@ -32,7 +32,7 @@ def command(config_path: str, machine_path: str | None, output: str) -> Exit:
 def _draw(status: Status) -> None:
     from rich.console import Console
 
-    from hosttune.cli.status_page import page
+    from hosttune.status.page import page
 
     console = Console(color_system=None if os.environ.get("NO_COLOR") else "auto")
     # Captured, since rich would end a broken pipe with status 1, which means drift.

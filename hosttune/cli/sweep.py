@@ -4,20 +4,6 @@ from typing import Any
 
 import click
 
-from hosttune.advice.sweep import plot, saved
-from hosttune.advice.sweep.custody import require_no_pause
-from hosttune.advice.sweep.heat import parse_temperature
-from hosttune.advice.sweep.metric import parse_metric
-from hosttune.advice.sweep.session import Session
-from hosttune.advice.sweep.targets import (
-    CardLimit,
-    LaneCap,
-    Setting,
-    Target,
-    parse_caps,
-    parse_limits,
-)
-from hosttune.advice.sweep.trial import Load
 from hosttune.cli.options import (
     Command,
     Parsed,
@@ -31,12 +17,26 @@ from hosttune.cli.sweep_report import Reporter, draw
 from hosttune.cli.sweep_text import comparison_lines
 from hosttune.config.model import GpuKey
 from hosttune.config.values import gpu_key
+from hosttune.engine.inputs import load_layout
 from hosttune.errors import Exit, Refused
 from hosttune.machine.live.instruments import LiveInstruments
 from hosttune.machine.ports import Machine
 from hosttune.machine.sysfs import read_topology
 from hosttune.quantities import parse_duration
-from hosttune.reconcile.inputs import load_layout
+from hosttune.sweep import plot, saved
+from hosttune.sweep.heat import parse_temperature
+from hosttune.sweep.metric import parse_metric
+from hosttune.sweep.session import Session
+from hosttune.sweep.swept_host import require_no_pause
+from hosttune.sweep.targets import (
+    CardLimit,
+    LaneCap,
+    Setting,
+    Target,
+    parse_caps,
+    parse_limits,
+)
+from hosttune.sweep.trial import Load
 
 WARM_UP_SECONDS, WINDOW_SECONDS = 45, 15
 MOST_REPEATS = 100

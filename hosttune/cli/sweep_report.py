@@ -4,12 +4,12 @@ import sys
 from collections.abc import Sequence
 from contextlib import suppress
 
-from hosttune.advice.sweep import plot, saved
-from hosttune.advice.sweep.model import Sweep
 from hosttune.cli.output import log, print_json, say
 from hosttune.cli.stops import Stops
 from hosttune.cli.sweep_text import Named, result_lines, run_line
 from hosttune.errors import Exit, Incomplete, Level
+from hosttune.sweep import plot, saved
+from hosttune.sweep.model import Sweep
 
 
 class Reporter:

@@ -4,12 +4,12 @@ import re
 import shlex
 from collections.abc import Iterator, Sequence
 
-from hosttune.advice.sweep import analysis
-from hosttune.advice.sweep.analysis import CLOCK, SPEED, Point
-from hosttune.advice.sweep.model import CPU, Step, Sweep
 from hosttune.cli.figures import MISSING, Rows, clock, columns, degrees, figure, watts
 from hosttune.errors import printable
 from hosttune.quantities import format_power
+from hosttune.sweep import analysis
+from hosttune.sweep.analysis import CLOCK, SPEED, Point
+from hosttune.sweep.model import CPU, Step, Sweep
 
 Named = Sequence[tuple[str, Sweep]]
 

@@ -3,10 +3,10 @@ import click
 from hosttune.cli.options import fallback_config, fallback_config_option, open_machine
 from hosttune.cli.output import log, log_problems
 from hosttune.cli.reports import finish
+from hosttune.engine.emergency import begin_pause, release_everything
+from hosttune.engine.pause import revert_pause
 from hosttune.errors import Exit, Incomplete
-from hosttune.reconcile.exits import begin_pause, release_everything
-from hosttune.reconcile.install import uninstall
-from hosttune.reconcile.pause import revert_pause
+from hosttune.install.lifecycle import uninstall
 
 
 @click.command("uninstall")

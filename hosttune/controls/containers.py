@@ -8,7 +8,7 @@ from hosttune.change import Change, Outcome, Plan, Remark, Result, Tenant
 from hosttune.controls.base import Context, Control, Errors
 from hosttune.controls.tenants import (
     SETTINGS,
-    Seen,
+    ObservedTenant,
     everything,
     judge,
     plan_tenant,
@@ -17,11 +17,11 @@ from hosttune.controls.tenants import (
 )
 from hosttune.cpuset import CpuSet
 from hosttune.errors import Incomplete, NoAnswer, listed
-from hosttune.layout.matching import Matcher
 from hosttune.layout.model import Lane
 from hosttune.ledger import CONTAINERS, UNITS, Key
 from hosttune.machine import cgroups
 from hosttune.machine.ports import CPUS, Container, Machine
+from hosttune.tenants.matching import Matcher
 
 TIMER_SECONDS = 120
 EXPIRY_SECONDS = 1800
@@ -43,7 +43,7 @@ class ContainerPins(Control):
         self.needs_engine = False
         self.saw_engine_enforce = False
         self.listed: Sequence[Container] = ()
-        self.seen: dict[str, tuple[Container, Seen, list[Lane]]] = {}
+        self.seen: dict[str, tuple[Container, ObservedTenant, list[Lane]]] = {}
         self.unreadable: dict[str, Incomplete] = {}
         self.late: set[Key] = set()
 
@@ -82,7 +82,7 @@ class ContainerPins(Control):
             matcher.lanes_of(item.name, item.image, item.labels)
         )
 
-    def _inspect(self, item: Container) -> tuple[Container, Seen, list[Lane]] | None:
+    def _inspect(self, item: Container) -> tuple[Container, ObservedTenant, list[Lane]] | None:
         container = self.machine.containers.inspect(item.id)
         if not container:
             return None
@@ -99,7 +99,7 @@ class ContainerPins(Control):
                 or container.cgroup.startswith(cgroups.slice_cgroup(home.slice))
             )
         )
-        seen = Seen(
+        seen = ObservedTenant(
             kind=CONTAINERS,
             name=container.name,
             cgroup=container.cgroup,
@@ -279,7 +279,7 @@ def side_by_side(
         return [*pool.map(attempt, items)]
 
 
-def _advise_on_stored_pin(plan: Plan, tenant: Seen, lane: Lane) -> None:
+def _advise_on_stored_pin(plan: Plan, tenant: ObservedTenant, lane: Lane) -> None:
     for setting in SETTINGS:
         key, stored = Key(CONTAINERS, setting, tenant.name), tenant.pins[setting].stored
         wanted = getattr(lane, setting)

@@ -22,7 +22,7 @@ class Pin(NamedTuple):
     effective: CpuSet  # empty unless the tenant is running
 
 
-class Seen(NamedTuple):
+class ObservedTenant(NamedTuple):
     kind: str
     name: str
     cgroup: str
@@ -70,7 +70,7 @@ def away(topology: Topology) -> CpuSet:
     return (topology.seen | topology.unplaced) - topology.online
 
 
-def plan_tenant(plan: Plan, context: Context, tenant: Seen, lane: Lane | None) -> None:
+def plan_tenant(plan: Plan, context: Context, tenant: ObservedTenant, lane: Lane | None) -> None:
     if lane and not lane.cpus:
         return
     changes_before = len(plan.changes)
@@ -90,7 +90,7 @@ def plan_tenant(plan: Plan, context: Context, tenant: Seen, lane: Lane | None) -
 
 
 def _plan_pin(
-    plan: Plan, context: Context, key: Key, tenant: Seen, lane: Lane, wanted: CpuSet
+    plan: Plan, context: Context, key: Key, tenant: ObservedTenant, lane: Lane, wanted: CpuSet
 ) -> None:
     pin, every = tenant.pins[key.setting], everything(context, key.setting)
     before = context.ledger.entries.get(key)
@@ -130,7 +130,7 @@ def held_by(parent: str, allowed: CpuSet) -> str:
     return f"by {parent}, which allows only {allowed}; {fix}"
 
 
-def _own_pin_is_right(tenant: Seen, pin: Pin, wanted: CpuSet, every: CpuSet) -> bool:
+def _own_pin_is_right(tenant: ObservedTenant, pin: Pin, wanted: CpuSet, every: CpuSet) -> bool:
     stored = EMPTY if tenant.direct else pin.stored
     if tenant.inherits:
         return stored <= every and all(wanted <= own for own in (stored, pin.requested) if own)
@@ -144,13 +144,15 @@ def _own_pin_is_right(tenant: Seen, pin: Pin, wanted: CpuSet, every: CpuSet) -> 
     return wanted == every or bool(stored and pin.effective == wanted)
 
 
-def _lacks_engine_update(tenant: Seen, pin: Pin) -> bool:
+def _lacks_engine_update(tenant: ObservedTenant, pin: Pin) -> bool:
     """The daemon writes a cgroup ahead of the engine, whose own update can then fail."""
     goes_through_engine = tenant.kind == CONTAINERS and not (tenant.direct or tenant.inherits)
     return goes_through_engine and bool(pin.requested) and not pin.stored
 
 
-def _plan_release(plan: Plan, context: Context, key: Key, tenant: Seen, before: Entry) -> None:
+def _plan_release(
+    plan: Plan, context: Context, key: Key, tenant: ObservedTenant, before: Entry
+) -> None:
     pin, every = tenant.pins[key.setting], everything(context, key.setting)
     own = pin.requested if tenant.direct else pin.stored or pin.requested
     entry = _entry(context, key, tenant, "", before.lane)
@@ -182,14 +184,16 @@ def _plan_release(plan: Plan, context: Context, key: Key, tenant: Seen, before: 
         plan.forget.add(key)
 
 
-def is_released(tenant: Seen, pin: Pin, every: CpuSet) -> bool:
+def is_released(tenant: ObservedTenant, pin: Pin, every: CpuSet) -> bool:
     if tenant.kind != CONTAINERS and pin.stored:
         return False  # systemd, unlike Docker, can forget a pin
     stored = EMPTY if tenant.direct else pin.stored
     return all(every <= own for own in (stored, pin.requested) if own)
 
 
-def judge(files: Files, change: Change, tenant: Seen, error: str, manager: str) -> Outcome:
+def judge(
+    files: Files, change: Change, tenant: ObservedTenant, error: str, manager: str
+) -> Outcome:
     """The outcome of a change, from the tenant as it reads afterwards."""
     setting, wanted = change.key.setting, change.cpus
     pin = tenant.pins[setting]
@@ -216,7 +220,7 @@ def judge(files: Files, change: Change, tenant: Seen, error: str, manager: str) 
     return Outcome(change, Result.FAILED, str(pin.effective or pin.stored), detail)
 
 
-def _entry(context: Context, key: Key, tenant: Seen, wanted: str, lane: str) -> Entry:
+def _entry(context: Context, key: Key, tenant: ObservedTenant, wanted: str, lane: str) -> Entry:
     entry = context.entry(key, str(tenant.pins[key.setting].stored), wanted, lane)
     is_stored_by_docker = tenant.kind == CONTAINERS and not tenant.direct
     boot = "" if is_stored_by_docker else entry.boot

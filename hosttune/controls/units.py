@@ -4,7 +4,14 @@ from collections.abc import Sequence
 
 from hosttune.change import Change, Outcome, Plan, Remark, Result, Tenant
 from hosttune.controls.base import Control, Errors
-from hosttune.controls.tenants import SETTINGS, Seen, judge, plan_tenant, read_pins, require_cpusets
+from hosttune.controls.tenants import (
+    SETTINGS,
+    ObservedTenant,
+    judge,
+    plan_tenant,
+    read_pins,
+    require_cpusets,
+)
 from hosttune.cpuset import EMPTY
 from hosttune.errors import Incomplete, NoAnswer
 from hosttune.ledger import UNITS, Key
@@ -19,7 +26,7 @@ class UnitPins(Control):
         layout, files = self.context.layout, self.machine.files
         self.lane_of = {name: lane for lane in layout.lanes for name in lane.units}
         self.units: dict[str, Unit] = {}
-        self.seen: dict[str, Seen] = {}
+        self.seen: dict[str, ObservedTenant] = {}
         self.populated: list[str] = []
         self.silence = ""  # the deadline that systemd has missed, after which it is left alone
         owned = [key.target for key, _ in self.context.ledger.of_kind(UNITS)]
@@ -40,11 +47,13 @@ class UnitPins(Control):
         self.units = {**self.machine.units.show([*dict.fromkeys([*self.lane_of, *owned])])}
         self.seen = {name: self._see(name, unit) for name, unit in self.units.items()}
 
-    def _see(self, name: str, unit: Unit) -> Seen:
+    def _see(self, name: str, unit: Unit) -> ObservedTenant:
         pins = read_pins(self.machine.files, unit)
         if name.endswith(".slice"):
-            return Seen(UNITS, name, unit.cgroup, pins, parent=name)
-        return Seen(UNITS, name, unit.cgroup, pins, parent=unit.slice or cgroups.DEFAULT_SLICE)
+            return ObservedTenant(UNITS, name, unit.cgroup, pins, parent=name)
+        return ObservedTenant(
+            UNITS, name, unit.cgroup, pins, parent=unit.slice or cgroups.DEFAULT_SLICE
+        )
 
     def plan(self) -> Plan:
         plan = Plan()
@@ -114,7 +123,7 @@ class UnitPins(Control):
         ]
 
 
-def _hold_orphan(plan: Plan, name: str, seen: Seen | None, slices: Sequence[str]) -> None:
+def _hold_orphan(plan: Plan, name: str, seen: ObservedTenant | None, slices: Sequence[str]) -> None:
     """Releasing the slice of a lane that was renamed would set its jobs loose on every lane."""
     trouble = f"{name} holds processes but belongs to no lane"
     fix = f"correct their cgroup_parent (the lanes' slices: {', '.join(slices) or 'none'})"

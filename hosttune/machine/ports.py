@@ -30,7 +30,7 @@ class Container(NamedTuple):
     cpus: CpuSet = EMPTY  # the engine's stored values
     memory_nodes: CpuSet = EMPTY
     cpu_quota: float = 0.0  # in CPUs
-    gpus: tuple[str, ...] = ()  # gpu_access.py says how they are named
+    gpus: tuple[str, ...] = ()  # container_gpus.py says how they are named
     legacy_gpu: bool = False  # and what this means
 
 

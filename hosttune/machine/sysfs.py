@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from hosttune.cpuset import EMPTY, CpuSet
 from hosttune.errors import BadValue, Incomplete
-from hosttune.machine import kinds
+from hosttune.machine import core_kinds
 from hosttune.machine.ports import Files, read_number, read_text
 from hosttune.topology import (
     EFFICIENCY,
@@ -51,7 +51,7 @@ def read_topology(files: Files) -> Topology:
     peaks = _full_peaks(files, cores, policies)
     slow = _slow_cpus(files, cores, policies, peaks)
     alike = {cpu: peak for cpu, peak in peaks.items() if cpu not in slow}
-    if policies and kinds.are_scaled(alike, policies[0].driver):
+    if policies and core_kinds.are_scaled(alike, policies[0].driver):
         policies = [policy._replace(true_peak=False) for policy in policies]
     return Topology(
         present=read_list(files, f"{CPU}/present") | online,
@@ -200,7 +200,7 @@ def _slow_cpus(
     if len(set(capacities.values())) > 1:
         top = max(capacities.values())
         return CpuSet(cpu for cpu, capacity in capacities.items() if 0 < capacity < 0.9 * top)
-    return kinds.slow_by_peak(peaks, policies[0].driver) if policies else EMPTY
+    return core_kinds.slow_by_peak(peaks, policies[0].driver) if policies else EMPTY
 
 
 def _policies(files: Files, online: CpuSet) -> Iterator[Policy]:

@@ -5,7 +5,7 @@ import sys
 
 from hosttune.cli import options
 from hosttune.cli.main import cli
-from hosttune.machine.live.engine import Engine
+from hosttune.machine.live.docker import Engine
 
 open_recording = options.open_machine
 

@@ -10,7 +10,7 @@ from hosttune.cli.main import cli as group
 from hosttune.cpuset import CpuSet
 from hosttune.data.workstation import container, workstation
 from hosttune.machine import cgroups
-from hosttune.machine.live.engine import Engine
+from hosttune.machine.live.docker import Engine
 from hosttune.machine.ports import BOOT_ID_PATH, LEDGER_PATH, Unit
 from hosttune.machine.recorded import RecordedMachine
 from hosttune.machine.recorded.format import load_recording

@@ -3,7 +3,7 @@
 import queue
 import threading
 
-from hosttune.reconcile import daemon
+from hosttune.engine import daemon
 
 
 class RunningDaemon:

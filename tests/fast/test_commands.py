@@ -11,7 +11,7 @@ import pytest
 
 from hosttune import __version__
 from hosttune.cli.main import COMMANDS
-from hosttune.reconcile.unit_files import UNITS, render_unit
+from hosttune.install.unit_files import UNITS, render_unit
 from tests.fast.box import PEAK, ROOT, Box, cli
 from tests.fast.guard import ReachedLiveHost
 

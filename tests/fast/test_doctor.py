@@ -8,10 +8,12 @@ import time
 
 import pytest
 
-from hosttune.advice.doctor.checks import CHECKS
 from hosttune.cpuset import CpuSet
 from hosttune.data.workstation import container
+from hosttune.doctor.checks import CHECKS
+from hosttune.engine.pause import OPERATOR_PATH
 from hosttune.errors import Incomplete
+from hosttune.install.unit_files import DAEMON, SERVICE, TIMER, UNITS, render_unit
 from hosttune.ledger import Entry, Key, Ledger, Stamp
 from hosttune.machine.cgroups import CONTROLLERS
 from hosttune.machine.host import Exposure, UnitState
@@ -19,8 +21,6 @@ from hosttune.machine.pci import PCI
 from hosttune.machine.ports import BOOT_ID_PATH, LEDGER_PATH, Unit
 from hosttune.machine.recorded import RecordedMachine
 from hosttune.machine.sysfs import CPU, CPUFREQ
-from hosttune.reconcile.pause import OPERATOR_PATH
-from hosttune.reconcile.unit_files import DAEMON, SERVICE, TIMER, UNITS, render_unit
 from tests.fast.box import ROOT, Box, cli
 from tests.fast.machines import machine
 

@@ -3,12 +3,12 @@
 import pytest
 
 from hosttune.controls import containers
+from hosttune.engine import daemon
+from hosttune.engine.apply import apply
+from hosttune.engine.survey import Request
 from hosttune.errors import Incomplete, Level, NoAnswer
-from hosttune.machine.live import engine
+from hosttune.machine.live import docker as engine
 from hosttune.machine.ports import Unit
-from hosttune.reconcile import daemon
-from hosttune.reconcile.apply import apply
-from hosttune.reconcile.survey import Request
 from tests.fast.running_daemon import RunningDaemon
 
 CI = "4-15,20-31"

@@ -2,11 +2,11 @@
 
 import pytest
 
+from hosttune.engine.apply import apply
+from hosttune.engine.survey import Request
 from hosttune.errors import Incomplete, Level
 from hosttune.machine.ports import LEDGER_PATH
 from hosttune.machine.sysfs import CPU, CPUFREQ, UNCAPPED
-from hosttune.reconcile.apply import apply
-from hosttune.reconcile.survey import Request
 from tests import contract
 from tests.fast import machines
 from tests.fast.box import PEAK, Box

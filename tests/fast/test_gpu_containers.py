@@ -2,14 +2,14 @@
 
 import pytest
 
+from hosttune.engine.apply import apply
+from hosttune.engine.survey import Request
 from hosttune.machine.cgroups import ROOT
 from hosttune.machine.pci import ARCHITECTURE, DRIVER_CARDS, PCI
 from hosttune.machine.ports import Unit
 from hosttune.machine.recorded import RecordedMachine
 from hosttune.machine.sysfs import NODE
-from hosttune.reconcile.apply import apply
-from hosttune.reconcile.reload_guard import legacy_gpu_containers
-from hosttune.reconcile.survey import Request
+from hosttune.tenants.reload_guard import legacy_gpu_containers
 from tests.fast import machines
 from tests.fast.box import Box
 

@@ -4,9 +4,9 @@ import pytest
 
 from hosttune.cpuset import CpuSet
 from hosttune.data.workstation import container
+from hosttune.engine import daemon
 from hosttune.errors import Incomplete
 from hosttune.machine import cgroups
-from hosttune.reconcile import daemon
 from tests.fast.running_daemon import RunningDaemon
 
 CI, EVERY = "4-15,20-31", "0-31"

@@ -5,10 +5,10 @@ import random
 
 import pytest
 
-from hosttune.advice.init import first_config
 from hosttune.config.load import parse_config
 from hosttune.cpuset import CpuSet
 from hosttune.data.workstation import container
+from hosttune.init import first_config
 from hosttune.machine.ports import Unit
 from hosttune.machine.recorded import RecordedMachine
 from tests.fast.machines import machine
@@ -59,7 +59,7 @@ def accepted(result):
 def test_the_work_grows_no_faster_than_the_tenants(kind, monkeypatch):
     # In one thread, every call is counted, and none depends on timing.
     monkeypatch.setattr(
-        "hosttune.advice.init.tenants.side_by_side", lambda call, items: [*map(call, items)]
+        "hosttune.init.tenants.side_by_side", lambda call, items: [*map(call, items)]
     )
     first_config(crowded(TENANTS[kind], 2))
     none, few, many = (calls_made(crowded(TENANTS[kind], count)) for count in (0, 200, 800))

@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 
 from hosttune.config.model import ContainerRule
 from hosttune.data.workstation import container
-from hosttune.layout import matching
-from hosttune.reconcile.inputs import load_layout
+from hosttune.engine.inputs import load_layout
+from hosttune.tenants import matching
 from tests.fast.box import Box
 
 

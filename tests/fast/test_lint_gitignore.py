@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from hosttune.advice.lint import limits
-from hosttune.advice.lint.files import list_files
+from hosttune.lint import limits
+from hosttune.lint.files import list_files
 
 CLASS_NAMES = "alnum alpha blank cntrl digit graph lower print punct space upper xdigit nope"
 CLASSES = [f"[:{name}:]" for name in CLASS_NAMES.split()]

@@ -12,8 +12,8 @@ from pathlib import Path
 import pytest
 from click.testing import CliRunner
 
-from hosttune.advice.lint import limits
 from hosttune.cli.main import cli
+from hosttune.lint import limits
 
 PIN = "taskset -c 0-3 make\n"
 HEADER = "#!/bin/sh\nnvidia-smi -L\n"
@@ -101,7 +101,7 @@ def test_a_file_that_takes_too_much_memory_is_stopped():
     Path("wide.yml").write_text("\n" * 8_000_000 + "cpuset: 1\n")
     Path("a.sh").write_text(PIN)
     program = (
-        "from hosttune.advice.lint import limits; limits.MOST_MEMORY = 50 << 20; "
+        "from hosttune.lint import limits; limits.MOST_MEMORY = 50 << 20; "
         "from hosttune.cli.main import cli; cli(['lint'])"
     )
     variables = {"PYTHONPATH": str(Path(__file__).parents[2])}

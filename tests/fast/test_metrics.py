@@ -1,6 +1,6 @@
 from prometheus_client.parser import text_string_to_metric_families
 
-from hosttune.reconcile.metrics import METRICS_PATH
+from hosttune.engine.metrics import METRICS_PATH
 from tests.fast.box import ROOT
 from tests.fast.running_daemon import RunningDaemon
 

@@ -3,7 +3,7 @@
 import pytest
 
 from hosttune.config import DEFAULT_CONFIG
-from hosttune.reconcile.unit_files import DAEMON, SERVICE, TIMER, render_unit
+from hosttune.install.unit_files import DAEMON, SERVICE, TIMER, render_unit
 
 ETC = "/etc/systemd/system"
 DROP_IN = "[Service]\nExecStart=\nExecStart=/usr/bin/hosttune apply --config=OURS\n"

@@ -7,11 +7,11 @@ from hypothesis import strategies as st
 
 from hosttune.cpuset import CpuSet
 from hosttune.data.workstation import container
+from hosttune.engine.apply import apply
+from hosttune.engine.inputs import load_layout
+from hosttune.engine.survey import Request
 from hosttune.machine import cgroups, sysfs
 from hosttune.machine.recorded import RecordedMachine
-from hosttune.reconcile.apply import apply
-from hosttune.reconcile.inputs import load_layout
-from hosttune.reconcile.survey import Request
 from tests.fast import machines
 
 LANES = ["a", "b", "c"]

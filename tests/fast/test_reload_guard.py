@@ -4,7 +4,7 @@ import pytest
 
 from hosttune.data.workstation import workstation
 from hosttune.machine.recorded import RecordedMachine
-from hosttune.reconcile.reload_guard import legacy_gpu_containers
+from hosttune.tenants.reload_guard import legacy_gpu_containers
 
 
 @pytest.mark.parametrize(

@@ -8,13 +8,13 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from hosttune.config.load import parse_config
+from hosttune.engine.inputs import known_topology, resolve_on
 from hosttune.errors import Refused
 from hosttune.ledger import Ledger
 from hosttune.machine.pci import DRIVER_CARDS, PCI
 from hosttune.machine.recorded import RecordedMachine
 from hosttune.machine.recorded.format import load_recording
 from hosttune.machine.sysfs import CPU, EFFICIENCY_CPUS
-from hosttune.reconcile.inputs import known_topology, resolve_on
 from tests.fast.box import CAPTURE_NAMES, CAPTURES, Box
 from tests.fast.machines import machine
 

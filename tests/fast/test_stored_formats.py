@@ -6,9 +6,9 @@ from pathlib import Path
 
 import pytest
 
+from hosttune.engine.pause import OPERATOR_PATH
 from hosttune.ledger import Ledger
 from hosttune.machine.ports import LEDGER_PATH
-from hosttune.reconcile.pause import OPERATOR_PATH
 from tests.fast import machines
 from tests.fast.box import Box, cli
 

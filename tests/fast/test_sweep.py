@@ -6,12 +6,12 @@ import pytest
 from pytest import approx
 
 from hosttune.data.workstation import workstation
+from hosttune.engine.apply import apply
+from hosttune.engine.pause import SWEEP_PATH
+from hosttune.engine.survey import DAEMON, Request
 from hosttune.ledger import ALL_KINDS, GPUS
 from hosttune.machine.ports import LEDGER_PATH
 from hosttune.machine.sysfs import CPUFREQ
-from hosttune.reconcile.apply import apply
-from hosttune.reconcile.pause import SWEEP_PATH
-from hosttune.reconcile.survey import DAEMON, Request
 from tests.fast.box import PEAK, cli
 from tests.fast.machines import machine
 from tests.fast.running import Running

@@ -2,7 +2,7 @@
 
 import pytest
 
-from hosttune.reconcile.unit_files import DAEMON, SERVICE, render_unit
+from hosttune.install.unit_files import DAEMON, SERVICE, render_unit
 from tests.vm.guest import ALL_CPUS, CONFIG, PODMAN_HOST
 from tests.vm.hosts import apply, capped, config, set_gpu, stored, unit_property
 

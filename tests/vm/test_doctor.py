@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from hosttune.advice.doctor.checks import CHECKS
-from hosttune.reconcile.unit_files import TIMER, UNITS, render_unit
+from hosttune.doctor.checks import CHECKS
+from hosttune.install.unit_files import TIMER, UNITS, render_unit
 from tests.vm.guest import CONFIG
 
 LANES = """\

@@ -5,7 +5,7 @@ from tests.vm.hosts import PYTHON, apply, capped, config, set_gpu, unit_property
 KILLED_PASS = """
 import os, signal, sys
 from hosttune.cli.main import cli
-from hosttune.reconcile.apply import Pass
+from hosttune.engine.apply import Pass
 
 run_phase = Pass._run_phase
 

@@ -35,7 +35,7 @@ class LiveMachine:
 
     @cached_property
     def containers(self) -> Containers:
-        from hosttune.machine.live.engine import Engine
+        from hosttune.machine.live.docker import Engine
 
         return Engine(self.files, self.units)
 

@@ -6,7 +6,7 @@ from typing import Any
 from hosttune.cpuset import CpuSet
 from hosttune.errors import Incomplete
 from hosttune.machine import cgroups
-from hosttune.machine.gpu_access import NO_CARD
+from hosttune.machine.container_gpus import NO_CARD
 from hosttune.machine.ports import PERSISTENCE, Container, Unit
 from hosttune.machine.recorded.files import RecordedFiles
 from hosttune.machine.recorded.format import container_cgroup, unit_cgroup

@@ -1,1 +1,0 @@
-"""Commands that look and advise: init, status, lint, doctor, measure, sweep."""

@@ -1,0 +1,153 @@
+"""Units and cron jobs that set a cap or a GPU power limit."""
+
+import posixpath
+import re
+import shlex
+from collections.abc import Collection, Iterable, Iterator, Mapping
+
+from hosttune.doctor.exam import Exam
+from hosttune.doctor.findings import Answers, Finding, edit, sudo, systemctl
+from hosttune.doctor.rivals import RIVAL_UNITS
+from hosttune.errors import Incomplete
+from hosttune.install.unit_files import UNITS
+from hosttune.lint.setters import CAP, POWER_LIMIT, ScriptReader, Setter
+from hosttune.machine import cron
+from hosttune.machine.host import UnitState
+from hosttune.machine.unit_sources import Directive, in_force
+
+_KEYS = {CAP: "`max_frequency`", POWER_LIMIT: "`power_limit`"}
+_TRIGGERS = (".timer", ".path", ".socket")
+_WHY = "each time it runs it undoes the config, and the next pass undoes it in turn"
+
+
+def rival_unit(exam: Exam) -> Answers:
+    sources, reader = exam.sources, ScriptReader(exam.host)
+    if not (managed := _managed(exam)):
+        return
+    services = {name for name in exam.machine.units.list() if name.endswith(".service")}
+    found: dict[str, tuple[list[Setter], list[Directive]]] = {}
+    for name in sorted((services | sources.wanted_services()) - {*UNITS} - RIVAL_UNITS):
+        try:
+            directives = in_force(sources.directives(name))
+        except Incomplete as error:
+            yield error
+            continue
+        if setters := [s for s in _set_by_unit(reader, name, directives) if s.what in managed]:
+            found[name] = setters, [*filter(_is_command, directives)]
+    states = {**exam.host.states([*found])}
+    starters = {starter for state in states.values() for starter in state.started_by}
+    states |= exam.host.states(sorted(starters - states.keys()))
+    for name, (setters, commands) in found.items():
+        if (triggers := _what_starts(name, states)) is not None:
+            yield _unit_finding(name, triggers, setters, commands)
+    yield from reader.unread
+
+
+def _unit_finding(
+    name: str, triggers: list[str], setters: list[Setter], commands: list[Directive]
+) -> Finding:
+    first = _first_of_each(setters, _KEYS)
+    started = f", started by {', '.join(triggers)}," if triggers else ""
+    saw = f"{name}{started} {_sets(first)}"
+    # Only a unit that plainly does nothing else may be stopped: it could be production.
+    if {(d.path, d.line) for d in commands} <= {(s.path, s.line) for s in setters} and not any(
+        re.search("[;&]", directive.value) for directive in commands
+    ):
+        command = systemctl("disable --now", *triggers, name)
+        return Finding(name, saw, _WHY, f"{_move(first)}, and switch the unit off", command, True)
+    paths = [*dict.fromkeys(setter.path for setter in first)]
+    reloads = any(directive.path in paths for directive in commands)
+    steps = [*map(edit, paths), *([systemctl("daemon-reload")] if reloads else [])]
+    fix = f"{_move(first)}, and take it out of the unit's work"
+    return Finding(name, saw, _WHY, fix, " && ".join(steps), reloads)
+
+
+def _is_command(directive: Directive) -> bool:
+    return bool(re.match("Exec(?:Start|Stop|Reload|Condition)", directive.key))
+
+
+def _what_starts(name: str, states: Mapping[str, UnitState]) -> list[str] | None:
+    """Its live timers, paths and sockets. None if nothing runs the unit at all."""
+    state = states[name]
+    live = [each for each in state.started_by if states[each].active or states[each].enabled]
+    triggers = [each for each in live if each.endswith(_TRIGGERS)]
+    return triggers if live or state.active or state.enabled else None
+
+
+def _set_by_unit(reader: ScriptReader, name: str, directives: list[Directive]) -> Iterator[Setter]:
+    def values(key: str) -> list[str]:
+        return [directive.value for directive in directives if directive.key == key]
+
+    instance = name.removesuffix(".service").partition("@")[2]
+    folder = "".join(values("WorkingDirectory")[-1:]).lstrip("-") or "/"
+    files = (reader.read(path.lstrip("-")) or "" for path in values("EnvironmentFile"))
+    variables = "\n".join([*map(_assignments, values("Environment")), *files])
+    for directive in filter(_is_command, directives):
+        command = re.sub("%[iI]", lambda _: instance, directive.value.lstrip("-@:+!|"))
+        command = command.replace("$$", "$")
+        for setter in reader.setters(command, variables, folder):
+            if not reader.allows(directive.path, directive.line):
+                yield _placed(setter, directive.path, directive.line)
+
+
+def _assignments(environment: str) -> str:
+    try:
+        pairs = [word.partition("=") for word in shlex.split(environment)]
+    except ValueError:
+        return ""  # systemd, too, passes over a line with an open quote
+    return "\n".join(f'{name}="{value}"' for name, _, value in pairs)
+
+
+def rival_cron(exam: Exam) -> Answers:
+    host = exam.host
+    reader = ScriptReader(host)
+    if not (managed := _managed(exam)):
+        return
+    tables = {cron.SYSTEM_TABLE: ""}
+    for folder in (cron.SYSTEM_TABLES, *cron.USER_TABLES):
+        try:
+            for path in cron.files_in(host, folder):
+                tables[path] = posixpath.basename(path) if folder in cron.USER_TABLES else ""
+        except Incomplete as error:
+            yield error
+    for path, user in tables.items():
+        for job in cron.jobs(reader.read(path) or "", names_user=not user):
+            found = (_placed(s, path, job.line) for s in reader.setters(job.command, job.variables))
+            if (setters := _first_of_each(found, managed)) and not reader.allows(path, job.line):
+                command = sudo("crontab", "-u", user, "-e") if user else edit(path)
+                yield _cron_finding(f"{path}:{job.line}", setters, command)
+    for path in (path for folder in cron.SCRIPT_FOLDERS for path in reader.parts(folder)):
+        if setters := _first_of_each(reader.setters(shlex.quote(path)), managed):
+            yield _cron_finding(path, setters, edit(path))
+    yield from reader.unread
+
+
+def _cron_finding(job: str, setters: list[Setter], command: str) -> Finding:
+    fix = f"{_move(setters)}, and take it out of the job"
+    return Finding(job, f"the cron job {job} {_sets(setters)}", _WHY, fix, command)
+
+
+def _managed(exam: Exam) -> set[str]:
+    """What the config leaves alone is anyone's to set."""
+    wanted = {CAP: exam.sets_caps, POWER_LIMIT: exam.sets_power_limits}
+    return {what for what, is_set in wanted.items() if is_set}
+
+
+def _placed(setter: Setter, path: str, line: int) -> Setter:
+    return setter if setter.path else setter._replace(path=path, line=line)
+
+
+def _first_of_each(setters: Iterable[Setter], managed: Collection[str]) -> list[Setter]:
+    first: dict[str, Setter] = {}
+    for setter in setters:
+        if setter.what in managed:
+            first.setdefault(setter.what, setter)
+    return [*first.values()]
+
+
+def _sets(setters: list[Setter]) -> str:
+    return "sets " + " and ".join(f"{s.what} ({s.how}, at {s.path}:{s.line})" for s in setters)
+
+
+def _move(setters: list[Setter]) -> str:
+    return f"keep the value in the config's {' and '.join(_KEYS[s.what] for s in setters)}"

@@ -1,0 +1,170 @@
+"""The pass in a loop, with one thread that reads the engine's events."""
+
+import os
+import queue
+import threading
+import time
+from collections import Counter
+from collections.abc import Callable, Set
+from contextlib import suppress
+from enum import Enum
+
+from hosttune.change import Result
+from hosttune.config.load import digest_of, read_config
+from hosttune.engine.apply import apply
+from hosttune.engine.report import STATE, Log, Report, remark_lines
+from hosttune.engine.survey import DAEMON, Request
+from hosttune.errors import HosttuneError, Incomplete, Level, Refused
+from hosttune.ledger import ALL_KINDS, CONTAINERS, GPUS
+from hosttune.machine.ports import Machine
+
+PERIOD_SECONDS = 30
+GPU_PERIOD_SECONDS = 120
+RECONNECT_SECONDS = (1, 2, 3, 5, 5, 10, 10, 15)
+MOST_IDS = 100  # between two periodic passes, which alone notice the containers that are gone
+MOST_FAILURES = 3  # for one container, likewise: a pin that does not hold still sends an event
+
+WHOLE_PASS = "pass"  # the kind of a failure that stopped a pass before it began
+
+
+class Signal(Enum):
+    RELOAD = "reload"
+    RESYNC = "resync"
+    STOP = "stop"
+
+
+class Daemon:
+    def __init__(
+        self, machine: Machine, config_path: str, log: Log, notify: Callable[[str], None]
+    ) -> None:
+        self.machine, self.config_path, self.log, self.notify = machine, config_path, log, notify
+        # A container's id, or a signal. SimpleQueue is the one that a signal handler may use.
+        self.inbox: queue.SimpleQueue[str | Signal] = queue.SimpleQueue()
+        self.listener: threading.Thread | None = None
+        self.said: dict[str, set[str]] = {}  # by kind: failures that are in the log already
+        self.missed: set[str] = set()
+        self.refused: str | None = None  # the digest of the file, while it is refused
+        self.next_pass = self.next_gpus = 0.0
+        self.id_count = 0
+        self.failed: Counter[str] = Counter()  # by container id
+        self.engine_enforces = False
+        watchdog = int(os.environ.get("WATCHDOG_USEC") or 0) / 1e6
+        self.feed_seconds = watchdog / 3 if watchdog else PERIOD_SECONDS
+
+    def run(self) -> None:
+        self._periodic_pass()
+        self.notify("READY=1")
+        while True:
+            self.notify("WATCHDOG=1")
+            messages = self._wait(min(self.feed_seconds, self.next_pass - time.monotonic()))
+            ids = frozenset(
+                message
+                for message in messages
+                if isinstance(message, str) and self.failed[message] < MOST_FAILURES
+            )
+            self.id_count += len(ids)
+            if Signal.STOP in messages:
+                self.notify("STOPPING=1")
+                return
+            if Signal.RESYNC in messages:
+                self.engine_enforces = False  # it may have come back as another version
+            if Signal.RELOAD in messages:
+                self.notify(f"RELOADING=1\nMONOTONIC_USEC={time.monotonic_ns() // 1000}")
+                self.next_gpus = 0.0
+                self._periodic_pass()
+                self.notify("READY=1")
+            elif Signal.RESYNC in messages or self._is_due():
+                self._periodic_pass()
+            elif ids and (self.refused is None or self.refused != self._file_digest()):
+                self._pass(frozenset({CONTAINERS}), ids)
+
+    def _is_due(self) -> bool:
+        is_crowded = self.id_count > MOST_IDS and self.refused is None
+        return is_crowded or time.monotonic() >= self.next_pass
+
+    def _wait(self, seconds: float) -> set[str | Signal]:
+        messages: set[str | Signal] = set()
+        with suppress(queue.Empty):
+            messages.add(self.inbox.get(timeout=max(0, seconds)))
+            while True:
+                messages.add(self.inbox.get_nowait())
+        return messages
+
+    def _periodic_pass(self) -> None:
+        started, self.id_count = time.monotonic(), 0
+        self.failed.clear()
+        self._pass(ALL_KINDS if started >= self.next_gpus else ALL_KINDS - {GPUS}, None)
+        self.next_pass = max(started + PERIOD_SECONDS, time.monotonic() + 1)
+
+    def _pass(self, kinds: frozenset[str], ids: frozenset[str] | None) -> None:
+        started, digest = time.monotonic(), self._file_digest()
+        if self.refused is not None:
+            kinds, ids = ALL_KINDS, None  # only a full pass can tell that it is mended
+        request = Request(
+            self.config_path, kinds, ids, DAEMON, engine_enforces=self.engine_enforces
+        )
+        try:
+            report = apply(self.machine, request, self.log)
+        except HosttuneError as error:
+            if isinstance(error, Refused):
+                self.refused = digest
+            self._say_once(WHOLE_PASS, [str(problem) for problem in error.problems], replace=True)
+            state = "config refused, nothing is written" if self.refused is not None else "failing"
+            self.notify(f"STATUS={state}")
+            return
+        if self.refused is not None and report.config_hash:
+            self.log(Level.NOTICE, "the config is valid now")
+            self.refused = None
+        self.engine_enforces |= report.saw_engine_enforce
+        self.failed.update(
+            {line.change.entry.identity for line in report.lines if line.result is Result.FAILED}
+        )
+        if GPUS in report.kinds:
+            self.next_gpus = started + GPU_PERIOD_SECONDS - 1
+        self._tell(report, is_whole=ids is None)
+        if report.used_engine and not (self.listener and self.listener.is_alive()):
+            self.listener = threading.Thread(target=self._listen, daemon=True)
+            self.listener.start()
+
+    def _tell(self, report: Report, is_whole: bool) -> None:
+        self.said.pop(WHOLE_PASS, None)
+        for kind in sorted({*report.kinds, STATE}):
+            failures = [failure for failure in report.failures if failure.kind == kind]
+            late = {failure.message for failure in failures if failure.is_late}
+            self._say_once(kind, remark_lines(failures), is_whole, late)
+        failing = ", ".join(kind for kind, lines in self.said.items() if lines)
+        state = "paused" if report.pauses else "watching"
+        self.notify(f"STATUS={state}; failing: {failing}" if failing else f"STATUS={state}")
+
+    def _say_once(
+        self, kind: str, lines: list[str], replace: bool, late: Set[str] = frozenset()
+    ) -> None:
+        said = self.said.get(kind, set())
+        news = set(lines)
+        if kind == CONTAINERS:
+            # An overloaded engine misses a deadline now and then. It is news the second time.
+            first_misses = (news & late) - said - self.missed
+            self.missed = first_misses if replace else self.missed | first_misses
+            news -= first_misses
+        for line in lines:
+            if line not in said:
+                self.log(Level.ERROR if line in news else Level.INFO, line)
+        self.said[kind] = news if replace else said | news
+
+    def _file_digest(self) -> str:
+        try:
+            return digest_of(read_config(self.config_path))
+        except Refused:
+            return ""
+
+    def _listen(self) -> None:
+        attempts = 0
+        while True:
+            # The periodic pass reports an engine that is down.
+            with suppress(Incomplete):
+                for container_id in self.machine.containers.events():
+                    # Events are lost while disconnected, so a connection starts with a full look.
+                    self.inbox.put(container_id or Signal.RESYNC)
+                    attempts = 0
+            time.sleep(RECONNECT_SECONDS[min(attempts, len(RECONNECT_SECONDS) - 1)])
+            attempts += 1

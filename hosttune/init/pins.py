@@ -1,0 +1,93 @@
+"""Lanes that copy the pins of containers, services and slices."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+
+from hosttune.cpuset import CpuSet
+from hosttune.errors import listed
+from hosttune.init.draft import Draft, DraftLane
+from hosttune.init.host import Host
+from hosttune.init.roles import COMPOSE_PROJECT
+from hosttune.init.tenants import Found, FoundUnit
+
+# Each of these pins is compared with every other, so their number must not grow with the host.
+MOST_WEIGHED = 64
+
+Pins = Mapping[CpuSet, Sequence[Found]]
+
+
+def adopt_pins(draft: Draft, host: Host) -> None:
+    containers = [f for f in host.containers or () if f.running and f.home not in host.slices]
+    services = [unit for unit in host.units if not unit.is_slice]
+    slices = _slices_fit_for_a_lane(host, containers)
+    # A slice's pin is only a default for what is in it, and a stopped service is the least urgent.
+    claims: list[Sequence[Found]] = [
+        [*containers, *(unit for unit in services if unit.running)],
+        slices,
+        [unit for unit in services if not unit.running],
+    ]
+    chosen, taken = [], draft.taken
+    for claimants in claims:
+        for pin in _by_merit(_by_pin(claimants)):
+            if not pin & taken:
+                chosen.append(pin)
+                taken |= pin
+    members = _by_pin(found for claimants in claims for found in claimants)
+    everyone = _by_pin([*containers, *host.units])
+    for pin in sorted(chosen, key=lambda pin: pin.lowest):
+        reason = f"Pinned here now: {listed([found.name for found in members[pin]])}."
+        lane = DraftLane(_name(draft, members[pin]), pin, reason, pinned=True)
+        nodes, *other_nodes = {found.memory_nodes for found in everyone[pin]}
+        if not other_nodes and nodes <= host.topology.memory_nodes:
+            lane.memory_nodes = nodes
+        draft.lanes.append(lane)
+        shared = CpuSet.union(core.cpus for core in host.topology.cores if core.cpus & pin)
+        if siblings := (shared & host.topology.online) - pin:
+            draft.warnings.append(
+                f"Lane {lane.name} copies a pin that splits cores: whatever runs on CPUs "
+                f"{siblings} shares them. Write `cores` to give it every thread."
+            )
+
+
+def _slices_fit_for_a_lane(host: Host, containers: Sequence[Found]) -> list[FoundUnit]:
+    """Those whose tenants could all share one lane. Each takes on the role of its tenants."""
+    inside: dict[str, list[Found]] = {}
+    for found in (*containers, *host.units):
+        for parent in found.parents:
+            inside.setdefault(parent, []).append(found)
+    fit = []
+    for unit in (unit for unit in host.units if unit.is_slice):
+        tenants = inside.get(unit.name, [])
+        roles = {found.role.lane: found.role for found in tenants if found.role and not found.pin}
+        if len(roles) <= 1 and all(found.pin == unit.pin for found in tenants if found.pin):
+            fit.append(unit._replace(role=next(iter(roles.values()), unit.role)))
+    return fit
+
+
+def _by_pin(tenants: Iterable[Found]) -> Pins:
+    pins: dict[CpuSet, list[Found]] = {}
+    for found in tenants:
+        if found.pin:
+            pins.setdefault(found.pin, []).append(found)
+    return pins
+
+
+def _by_merit(pins: Pins) -> list[CpuSet]:
+    """Of pins that overlap, the one that leaves the fewest tenants out comes first."""
+
+    def merit(pin: CpuSet) -> tuple[int, int, int]:
+        shut_out = sum(len(theirs) for other, theirs in pins.items() if other.mask & pin.mask)
+        return shut_out - 2 * len(pins[pin]), -len(pin), pin.lowest
+
+    popular = sorted(pins, key=lambda pin: (-len(pins[pin]), len(pin), pin.lowest))
+    return [*sorted(popular[:MOST_WEIGHED], key=merit), *popular[MOST_WEIGHED:]]
+
+
+def _name(draft: Draft, members: Sequence[Found]) -> str:
+    roles = Counter(found.role.lane for found in members if found.role)
+    first = members[0]
+    if isinstance(first, FoundUnit):
+        own_name = first.name.rpartition(".")[0]
+    else:
+        own_name = first.container.labels.get(COMPOSE_PROJECT) or first.name
+    return draft.free_name(*(role for role, _ in roles.most_common(1)), own_name)

@@ -1,0 +1,86 @@
+"""What a container is for, going by its name, its labels and its image."""
+
+import re
+from fnmatch import fnmatchcase
+from glob import escape
+from typing import NamedTuple
+
+from hosttune.config.model import ContainerRule
+from hosttune.init.draft import CI, PROTECTED
+from hosttune.machine.ports import Container
+
+COMPOSE_PROJECT = "com.docker.compose.project"
+COMPOSE_SERVICE = "com.docker.compose.service"
+
+
+class Role(NamedTuple):
+    lane: str
+    what: str
+    family: ContainerRule | None = None  # also matches its like, and its replacement
+    spawns: tuple[ContainerRule, ...] = ()
+
+
+_BUILDX = ContainerRule("name", "buildx_buildkit_*")
+_FORGEJO = ContainerRule("name", "FORGEJO-ACTIONS-*")
+_GITEA = ContainerRule("name", "GITEA-ACTIONS-*")
+_GITLAB = ContainerRule("label", "true", "com.gitlab.gitlab-runner.managed")
+_WOODPECKER = ContainerRule("label", "*", "wp_uuid")
+_DRONE = ContainerRule("label", "true", "io.drone")
+
+SHORT_LIVED = {
+    _BUILDX: "buildx builders",
+    _FORGEJO: "Forgejo's jobs",
+    _GITEA: "Gitea's jobs",
+    _GITLAB: "GitLab's jobs",
+    _WOODPECKER: "Woodpecker's steps",
+    _DRONE: "Drone's steps",
+}
+
+# The bare word is not enough in a longer name: docker-model-runner serves models.
+_RUNNERS = {
+    r"forgejo.runner": (_FORGEJO,),
+    r"\bact.runner|gitea.(act.)?runner": (_GITEA,),
+    r"gitlab.runner": (_GITLAB,),
+    r"woodpecker.agent": (_WOODPECKER,),
+    r"drone.runner": (_DRONE,),
+    r"(github|actions|\bgha?|\bci).runner|^runner(.?\d+)?$|buildkite.agent|jenkins.*agent": (),
+}
+_BUILDERS = r"\bbuildkitd?\b|\bkaniko\b|\bbuildah\b|\bdind\b"
+_MODEL_SERVERS = r"\b(vllm|sglang|ollama|tritonserver|llama.cpp|text-generation-inference)\b"
+
+
+def recognise(container: Container) -> Role | None:
+    for rule, what in SHORT_LIVED.items():
+        if matches(rule, container):
+            return Role(CI, what, rule)
+    texts = (container.image, container.name, container.labels.get(COMPOSE_SERVICE, ""))
+
+    def mentions(pattern: str) -> bool:
+        return any(re.search(pattern, text.replace("_", "-"), re.IGNORECASE) for text in texts)
+
+    family = by_project(container)
+    for pattern, jobs in _RUNNERS.items():
+        if mentions(pattern):
+            return Role(CI, "a CI runner", family, (*jobs, _BUILDX))
+    if mentions(_BUILDERS):
+        return Role(CI, "an image builder", family)
+    if container.gpus or container.legacy_gpu:
+        return Role(PROTECTED, "uses a GPU", family)
+    if mentions(_MODEL_SERVERS):
+        return Role(PROTECTED, "a model server", family)
+    return Role(PROTECTED, "part of a compose project", family) if family else None
+
+
+def by_project(container: Container) -> ContainerRule | None:
+    project = container.labels.get(COMPOSE_PROJECT)
+    return ContainerRule("label", escape(project), COMPOSE_PROJECT) if project else None
+
+
+def by_name(container: Container) -> ContainerRule:
+    """A character that a name rule cannot hold is matched by a wildcard."""
+    return ContainerRule("name", re.sub(r"[^A-Za-z0-9_.*?!\[\]-]", "?", escape(container.name)))
+
+
+def matches(rule: ContainerRule, container: Container) -> bool:
+    text = container.labels.get(rule.label) if rule.label else container.name
+    return text is not None and fnmatchcase(text, rule.glob)

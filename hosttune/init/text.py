@@ -1,0 +1,206 @@
+"""The draft as commented YAML."""
+
+import re
+import textwrap
+from collections.abc import Iterator, Sequence
+
+import yaml
+
+from hosttune.config.values import gpu_key
+from hosttune.cpuset import CpuSet
+from hosttune.errors import BadValue, listed, printable
+from hosttune.init.caps import can_hold, clocks_alone
+from hosttune.init.draft import CI, Draft, DraftLane, rounded_clock
+from hosttune.init.host import Host
+from hosttune.quantities import format_frequency, format_power
+from hosttune.topology import Card, Topology
+
+WIDTH = 80
+REMARK_COLUMN = 32
+MOST_TENANT_CHECKS = 30
+
+# The words that YAML 1.1 reads as something other than text.
+_KEYWORDS = frozenset({"yes", "no", "true", "false", "on", "off", "null"})
+
+
+def config_text(draft: Draft, host: Host) -> str:
+    lines = [*_heading(draft, host.topology), "version: 1", "lanes:"]
+    rest = _lane_for_rest(draft, host.topology)
+    for lane in sorted(draft.lanes, key=lambda lane: lane is rest):
+        lines += _comment(lane.reason, 2)
+        lines += [f"  {_scalar(lane.name)}:", _extent(lane, lane is rest, host.topology)]
+        lines += [*_cap(lane, host), *_containers(lane, host), *_units(lane)]
+        lines += [f"    memory_nodes: [{lane.memory_nodes}]"] if lane.memory_nodes else []
+    if draft.unplaced:
+        lines += _comment(
+            f"Running, and in no lane: {listed(draft.unplaced, 20)}. Name them above, or give one "
+            "lane `other_containers: true`.",
+            2,
+        )
+    return "\n".join([*lines, *_gpus(host.cards), ""])
+
+
+def _heading(draft: Draft, topology: Topology) -> Iterator[str]:
+    cores = sum(bool(core.cpus & topology.online) for core in topology.cores)
+    yield from _comment(
+        f"Written by `hosttune init` for a machine with {cores} core{'s' * (cores != 1)} (CPUs "
+        f"{topology.online}). Edit it, then see what it would change: `hosttune apply --dry-run`."
+    )
+    facts = []
+    if topology.is_ambiguous(len(topology.cores) - 1):
+        facts.append(
+            f"CPUs {topology.unplaced} are offline, which makes core numbers ambiguous. So lists "
+            "name logical CPUs, with `cpus`."
+        )
+    if isolated := topology.isolated - draft.taken:
+        facts.append(f"CPUs {isolated} are isolated (isolcpus), and stay in no lane.")
+    if not topology.policies:
+        facts.append("There is no cpufreq driver, so no lane can have a max_frequency.")
+    if limit := max((policy.turbo_limit for policy in topology.policies), default=0):
+        facts.append(
+            f"Turbo is switched off by intel_pstate's no_turbo, which holds the clocks to "
+            f"{rounded_clock(limit)} at most. That is not a cap, so this file does not adopt it."
+        )
+    checks = [*draft.warnings, *draft.tenant_warnings[:MOST_TENANT_CHECKS]]
+    if more := len(draft.tenant_warnings[MOST_TENANT_CHECKS:]):
+        checks.append(f"`hosttune init` prints {more:,} more about single tenants on stderr.")
+    for paragraph in (*facts, *(f"CHECK: {check}" for check in checks)):
+        yield "#"
+        yield from _comment(paragraph)
+
+
+def _lane_for_rest(draft: Draft, topology: Topology) -> DraftLane | None:
+    """One that holds exactly what `rest` would give it."""
+    for lane in sorted(draft.lanes, key=lambda lane: lane.name != CI):
+        others = (draft.taken - lane.cpus) | topology.isolated
+        free = CpuSet.union(core.cpus for core in topology.cores if not core.cpus & others)
+        if len(draft.lanes) > 1 and free & topology.online == lane.cpus:
+            return lane
+    return None
+
+
+def _extent(lane: DraftLane, is_rest: bool, topology: Topology) -> str:
+    touched = {n: core.cpus for n, core in enumerate(topology.cores) if core.cpus & lane.cpus}
+    threads, cores = CpuSet.union(touched.values()), CpuSet(touched)
+    is_ambiguous = topology.is_ambiguous(len(topology.cores) - 1)
+    remark = f"CPUs {lane.cpus}" if len(str(lane.cpus)) <= 40 else f"{len(lane.cpus)} CPUs"
+    if is_rest:
+        return _remarked("    cores: rest", remark)
+    if threads & topology.online == lane.cpus and not is_ambiguous:
+        return _remarked(f"    cores: {_list(cores)}", remark)
+    # A thread that is offline returns to the lane of its core's first online one.
+    returning = (
+        cpus - topology.online
+        for cpus in touched.values()
+        if (cpus & topology.online).lowest in lane.cpus
+    )
+    return f"    cpus: {_list(CpuSet.union([lane.cpus, *returning]))}"
+
+
+def _list(numbers: CpuSet) -> str:
+    return f"[{numbers}]" if len(numbers) == 1 else str(numbers)
+
+
+def _cap(lane: DraftLane, host: Host) -> Iterator[str]:
+    if lane.cap:
+        line = f"    max_frequency: {format_frequency(lane.cap)}"
+        yield _remarked(line, "found set; remove it if heat had lowered it")
+        return
+    policies = [host.policy_of[cpu] for cpu in lane.cpus if cpu in host.policy_of]
+    if lane.name != CI or not policies:
+        return
+    if not clocks_alone(host, lane.cpus):
+        yield from _comment("It shares a clock with other CPUs, so it cannot be capped alone.", 4)
+        return
+    if not all(policy.true_peak for policy in policies):
+        yield from _comment(
+            "This kernel scales each core's peak by its ranking, so the peaks are no real clocks, "
+            "and no cap is suggested. `hosttune sweep` prices one.",
+            4,
+        )
+        return
+    fastest = max(policies, key=lambda policy: policy.ceiling)
+    floor = max(policy.floor for policy in policies)
+    cap = max(floor, fastest.ceiling * 4 // 5 // 100_000 * 100_000)
+    # From a table's top step the hardware boosts, so only a lower one binds.
+    cap = max((step for step in fastest.steps[:-1] if step <= cap), default=cap)
+    if cap < fastest.ceiling and can_hold(host, lane.cpus, cap):
+        span = f"{rounded_clock(floor)} to {rounded_clock(fastest.ceiling)}"
+        yield from _comment(f"These cores run at {span}. `hosttune sweep` prices a cap:", 4)
+        yield f"    # max_frequency: {format_frequency(cap)}"
+
+
+def _containers(lane: DraftLane, host: Host) -> Iterator[str]:
+    if not lane.rules:
+        example = '["my-app-*"]' if lane.name != CI else '["my-runner-*"]'
+        if host.containers is None:
+            yield f"    # containers: {example}"
+        else:
+            yield _remarked("    containers: []", f"names or globs, such as {example}")
+        return
+    yield "    containers:"
+    for rule, what in lane.rules.items():
+        key = "label: " if rule.label else ""
+        yield _remarked(f"      - {key}{_scalar(str(rule).removeprefix(key))}", what)
+
+
+def _units(lane: DraftLane) -> Iterator[str]:
+    if lane.units:
+        yield "    units:"
+    for name, what in lane.units.items():
+        yield _remarked(f"      - {_scalar(name)}", what)
+
+
+def _gpus(cards: Sequence[Card]) -> Iterator[str]:
+    settable = [card for card in cards if not card.error and not card.unsupported]
+    for card in cards:
+        span = f"{format_power(card.min_limit)} to {format_power(card.max_limit)}"
+        power = f"{span}, default {format_power(card.default_limit)}"
+        if not card.error:
+            power = power if card in settable else "its power limit cannot be kept set"
+            yield from _comment(f"GPU {card.number}: {card.name}, {power}.")
+    lowered = [card for card in settable if _has_own_limit(card)]
+    if lowered:
+        yield "gpus:"
+        is_uniform = len(lowered) == len(cards) and len({c.power_limit for c in cards}) == 1
+        for card in lowered[:1] if is_uniform else lowered:
+            yield "  all:" if is_uniform else _remarked(f"  {_key(card)}:", f"GPU {card.number}")
+            yield _remarked(f"    power_limit: {format_power(card.power_limit)}", "found set")
+    elif settable:
+        key = "all" if len(settable) == len(cards) else _key(settable[0])
+        yield from ("# gpus:", f"#   {key}:")
+        yield _remarked("#     power_limit: min", "or watts, with W")
+
+
+def _has_own_limit(card: Card) -> bool:
+    limit = card.power_limit
+    return limit != card.default_limit and card.min_limit <= limit <= card.max_limit
+
+
+def _key(card: Card) -> str:
+    """An index can pass to another card at the next boot."""
+    try:
+        return gpu_key(card.uuid).value
+    except BadValue:
+        return str(card.number)
+
+
+def _scalar(text: str) -> str:
+    if re.fullmatch("[A-Za-z][A-Za-z0-9_.=@-]*", text) and text.lower() not in _KEYWORDS:
+        return text
+    return yaml.safe_dump(text, default_style='"', width=2**20).strip()
+
+
+def _remarked(line: str, remark: str) -> str:
+    return f"{line:{REMARK_COLUMN - 2}}  # {remark}" if remark else line
+
+
+def _comment(text: str, indent: int = 0) -> list[str]:
+    lead = " " * indent + "# "
+    spaced = re.sub(r"[0-9,-]{40,}", lambda cpus: cpus[0].replace(",", ", "), printable(text))
+    return [
+        lead + line
+        for line in textwrap.wrap(
+            spaced, WIDTH - len(lead), break_long_words=False, break_on_hyphens=False
+        )
+    ]

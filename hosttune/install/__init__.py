@@ -1,0 +1,1 @@
+"""The systemd units on disk, and starting them."""

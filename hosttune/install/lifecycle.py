@@ -1,0 +1,150 @@
+"""Putting the units in place, and taking them away."""
+
+import os
+from contextlib import suppress
+
+from hosttune.config import DEFAULT_CONFIG
+from hosttune.config.load import load_config
+from hosttune.engine.apply import apply
+from hosttune.engine.report import Log
+from hosttune.engine.survey import Request
+from hosttune.errors import Incomplete, Level, Refused
+from hosttune.install.installed import effective_config
+from hosttune.install.unit_files import (
+    DAEMON,
+    PACKAGED_PROGRAM,
+    SERVICE,
+    TIMER,
+    UNITS,
+    render_unit,
+)
+from hosttune.machine.live import setup
+from hosttune.machine.live.systemd import systemctl
+from hosttune.machine.ports import Machine
+from hosttune.tenants.reload_guard import legacy_gpu_containers
+
+START_SECONDS = 300
+
+
+def install(machine: Machine, config_path: str, force: bool, log: Log) -> None:
+    _require_root_and_systemd(machine)
+    if path := setup.writable_by_others():
+        raise Refused(
+            f"the units would run this copy of hosttune as root, and others can write {path}",
+            "install the Debian package, or a copy that root owns: `sudo python3 -m venv "
+            "/opt/hosttune && sudo /opt/hosttune/bin/pip install WHEEL_OR_CHECKOUT`",
+        )
+    config_path = os.path.abspath(config_path)
+    applied_path = effective_config(machine.files, config_path)
+    has_config = os.path.lexists(applied_path)
+    if has_config:
+        load_config(applied_path)
+    wanted = _wanted_local_units(machine, config_path)
+    stale = [name for name in wanted if _local_text(machine, name) != wanted[name]]
+    # systemd finds a new file by itself. Only a unit that it has loaded needs the reload.
+    loaded = machine.units.show(stale)
+    needs_reload = any(unit.load_state == "loaded" for unit in loaded.values())
+    if needs_reload and not force and (at_risk := legacy_gpu_containers(machine)):
+        raise Refused(
+            "the units have changed, and the daemon-reload that this needs can cut these "
+            f"containers off from their GPUs: {', '.join(at_risk)}",
+            "stop them first, or pass --force and restart them afterwards",
+        )
+    if has_config:
+        _first_pass(machine, applied_path, log)
+    for name in stale:
+        if text := wanted[name]:
+            setup.write_unit(name, text)
+        else:
+            setup.remove_unit(name)
+        log(Level.NOTICE, f"{'wrote' if text else 'removed'} {setup.LOCAL_UNITS}/{name}")
+    # Without --root, systemctl reloads, or else goes on asking the operator to.
+    systemctl("enable", "--root=/", "--quiet", *UNITS)
+    if needs_reload:
+        systemctl("daemon-reload", deadline=START_SECONDS)
+    if not has_config:
+        log(Level.WARNING, f"{applied_path} does not exist yet: nothing is set until it does")
+    _start(log)
+
+
+def _first_pass(machine: Machine, config_path: str, log: Log) -> None:
+    """Here and not in the unit, so that its changes are shown and a refusal installs nothing."""
+    report = apply(machine, Request(config_path), log)
+    for pause in report.pauses:
+        log(Level.WARNING, pause.describe(report.time))
+    for error in report.errors:
+        log(Level.ERROR, f"error: {error}")
+
+
+def _wanted_local_units(machine: Machine, config_path: str) -> dict[str, str | None]:
+    """None is a file that has to go."""
+    if not setup.is_packaged():
+        return {name: render_unit(name, setup.own_command(), config_path) for name in UNITS}
+    # Units written here would outrank the package's, and no upgrade or removal would reach them.
+    if config_path != DEFAULT_CONFIG:
+        raise Refused(
+            f"the package's units read {DEFAULT_CONFIG}, and no other config",
+            f"move {config_path} there, or put a link to it there",
+        )
+    # A local unit that runs this copy is the operator's own edit, and stays.
+    service = _local_text(machine, SERVICE)
+    runs_another_copy = service and f"ExecStart={PACKAGED_PROGRAM} " not in service
+    return dict.fromkeys(UNITS) if runs_another_copy else {}
+
+
+def _start(log: Log) -> None:
+    systemctl("start", TIMER)
+    try:
+        systemctl("start", SERVICE, deadline=START_SECONDS)
+    except Incomplete:
+        what = "the units are installed, but the first pass failed"
+        raise Incomplete(what, f"see the errors above, or `journalctl -u {SERVICE}`") from None
+    finally:
+        # A restart, since a daemon that is running may be an older version.
+        systemctl("restart", DAEMON, deadline=START_SECONDS)
+        log(Level.NOTICE, f"enabled {', '.join(UNITS)}; the timer and the daemon are running")
+
+
+def uninstall(machine: Machine, force: bool, log: Log) -> None:
+    _require_root_and_systemd(machine)
+    states = machine.units.show(UNITS)
+    if running := [name for name, unit in states.items() if unit.active_state != "inactive"]:
+        systemctl("stop", *running, deadline=START_SECONDS)
+        with suppress(Incomplete):  # those that stopped cleanly are unloaded already
+            systemctl("reset-failed", *running)
+    installed = [name for name in UNITS if _unit_text(machine, name) is not None]
+    if not installed:
+        log(Level.NOTICE, "no units were installed")
+        return
+    systemctl("disable", "--root=/", "--quiet", *installed)
+    local = [name for name in installed if _local_text(machine, name)]
+    for name in local:
+        setup.remove_unit(name)
+    log(Level.NOTICE, f"stopped and {'removed' if local else 'disabled'} {', '.join(installed)}")
+    if setup.is_packaged():
+        log(Level.NOTICE, "`hosttune install` brings them back; `apt remove hosttune` removes them")
+    if any(unit.load_state == "loaded" for unit in machine.units.show(local).values()):
+        if force or not (at_risk := legacy_gpu_containers(machine)):
+            systemctl("daemon-reload", deadline=START_SECONDS)
+        else:
+            log(
+                Level.WARNING,
+                "systemd was not reloaded, since that can cut these containers off from their "
+                f"GPUs: {', '.join(at_risk)}; it forgets the units at the next boot",
+            )
+
+
+def _local_text(machine: Machine, name: str) -> str | None:
+    return machine.files.read(f"{setup.LOCAL_UNITS}/{name}")
+
+
+def _unit_text(machine: Machine, name: str) -> str | None:
+    texts = (machine.files.read(f"{d}/{name}") for d in (setup.LOCAL_UNITS, *setup.PACKAGED_UNITS))
+    return next((text for text in texts if text is not None), None)
+
+
+def _require_root_and_systemd(machine: Machine) -> None:
+    if os.geteuid():
+        raise Refused("this needs root", "run it with sudo")
+    if not machine.units.available:
+        raise Refused("this host does not run systemd", "start `hosttune daemon` from its own init")

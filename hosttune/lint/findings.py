@@ -1,0 +1,53 @@
+"""A finding, and its words."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from hosttune.config.model import slice_name
+from hosttune.cpuset import CpuSet
+from hosttune.errors import Place, quoted
+from hosttune.layout.model import Lane
+from hosttune.lint.kinds import Kind, kind_of
+from hosttune.lint.settings import Setting
+
+
+class Finding(NamedTuple):
+    """`place` is where the literal stands, and `used_at` where it reaches the setting."""
+
+    place: Place
+    setting: Setting
+    value: str
+    variable: str
+    used_at: Place
+    cpus: CpuSet  # those that it names, or that a cap is set on
+
+    def landing(self, lanes: Sequence[Lane]) -> list[tuple[Lane | None, CpuSet]]:
+        """Its CPUs by lane, and last those in none."""
+        if not lanes:
+            return []
+        cpus = self.cpus
+        shares: list[tuple[Lane | None, CpuSet]] = [(lane, cpus & lane.cpus) for lane in lanes]
+        shares.append((None, cpus - CpuSet.union(lane.cpus for lane in lanes)))
+        return [(lane, share) for lane, share in shares if share]
+
+    def what(self, lanes: Sequence[Lane]) -> str:
+        what = (
+            f"hard-coded {self.setting.notation.noun} {quoted(self.value)} in {self.setting.name}"
+        )
+        if self.variable:
+            here = self.used_at.file == self.place.file
+            where = "on line " if here else f"at {self.used_at.file}:"
+            what += f", through {self.variable} {where}{self.used_at.line}"
+        landing = ", ".join(
+            f"{share} is inside `{lane.name}`" if lane else f"{share} is in no lane"
+            for lane, share in self.landing(lanes)
+        )
+        return f"{what} ({landing})" if landing else what
+
+    def fix(self, lanes: Sequence[Lane]) -> str:
+        landing = self.landing(lanes)
+        lane = landing[0][0] if len(landing) == 1 else None
+        name = lane.name if lane else "LANE"
+        fix = self.setting.fix.format(lane=name, slice=slice_name(name))
+        # make would expand $(...) to nothing, and an empty list means every CPU.
+        return fix.replace("$(", "$(shell ") if kind_of(self.place.file, "") is Kind.MAKE else fix

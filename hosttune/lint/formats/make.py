@@ -1,0 +1,48 @@
+"""Makefiles: variables, and recipes as shell."""
+
+import re
+
+from hosttune.lint.formats import script
+from hosttune.lint.kinds import Kind
+from hosttune.lint.scan import Scan
+from hosttune.lint.text import Text
+from hosttune.lint.variables import Scope
+
+# The optional start is the target of a target-specific variable.
+_VARIABLE = re.compile(
+    r"(?:[^:=;]+: *)??(?:(?:export|override|private) +)*([\w.-]+)[ \t]*(:{0,3}|[?+!])=(.*)"
+)
+_DIRECTIVE = re.compile(r"(-?include|sinclude|ifn?eq|ifn?def|else|endif|define|endef)\b(.*)")
+
+
+def read(text: Text, scope: Scope, scan: Scan) -> None:
+    branches = 0
+    for line in text.replace(r"\\\n", " ").lines():
+        code = line.split(r"(?<!\\)#")[0].strip()
+        if line.chars.startswith("\t"):
+            _read_recipe(line, scope, scan)
+        elif directive := _DIRECTIVE.match(code.chars):
+            branches += directive[1].startswith("if") - (directive[1] == "endif")
+            if "include" in directive[1]:
+                scan.included.update(directive[2].split())
+        elif variable := _VARIABLE.fullmatch(code.chars):
+            name, operator, value = variable[1], variable[2], code.group(variable, 3)
+            if operator == "!":
+                scan.embed(Kind.SHELL, value, scope)
+            else:
+                for_all = not branches and ":" not in code.chars[: variable.start(1)]
+                scan.declare(name, value, scope, overrides=for_all and operator not in ("?", "+"))
+        elif rule := re.match(r"[^\s:;]+ ?:[^;]*;", code.chars):
+            _read_recipe(code.cut(rule.end()), scope, scan)
+        else:  # the body of a `define`, or `$(shell ...)`
+            scan.embed(Kind.STRING, _without_prefixes(code), scope)
+
+
+def _read_recipe(line: Text, scope: Scope, scan: Scan) -> None:
+    script.read(_without_prefixes(line), scope.child(), scan)
+
+
+def _without_prefixes(line: Text) -> Text:
+    """`@`, `-` and `+` speak to make, and `$(Q)` is the usual name for a `@` that can be shed."""
+    prefixes = re.match(r"(?:[\s@+-]|\$\(Q\))*", line.chars)
+    return line.cut(prefixes.end() if prefixes else 0)

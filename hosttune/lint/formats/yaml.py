@@ -1,0 +1,150 @@
+"""Workflows, compose files, runner configs and Ansible: one walk, led by the keys."""
+
+import re
+
+from hosttune.lint.commands import read_written
+from hosttune.lint.formats import arrays, script, yaml_lines
+from hosttune.lint.formats.keys import is_prose_key, is_script_key, read_pair, short_name
+from hosttune.lint.formats.yaml_nodes import Alias, Node, parse
+from hosttune.lint.scan import Scan
+from hosttune.lint.settings import KEYS
+from hosttune.lint.text import Text
+from hosttune.lint.variables import JINJA, Scope
+
+_ENVIRONMENTS = ("env", "environment", "variables")
+
+
+def read(text: Text, scope: Scope, scan: Scan) -> None:
+    documents = parse(text, scan.limits_met)
+    if documents is None:
+        yaml_lines.read(text, scope, scan)
+        return
+    for document in documents:
+        if isinstance(document, dict):
+            if "version" in document and ("lanes" in document or "gpus" in document):
+                continue  # hosttune's own config, the one place for such values
+            if "services" in document:
+                scan.included.add("./.env")
+            _declare_all(JINJA, document, scope)  # it may be a file of Ansible variables
+        _walk("", document, scope, scan)
+
+
+def _walk(key: str, node: Node, scope: Scope, scan: Scan) -> None:
+    if isinstance(node, Text):
+        read_pair(key, node, scope, scan)
+    elif isinstance(node, dict):
+        _read_mapping(node, scope.child(), scan)
+    elif isinstance(node, list):
+        words = _scalars(node)
+        if key in KEYS:
+            read_pair(key, Text.join(words, ","), scope, scan)
+        elif is_script_key(key):
+            script.read(Text.join(words, "\n"), scope, scan)
+        else:
+            arrays.read_words(words, scope, scan)
+        for item in node:
+            if isinstance(item, dict):
+                _read_mapping(item, scope.child(), scan)
+            elif isinstance(item, list):
+                _walk("", item, scope, scan)
+
+
+def _scalars(node: "Node | None") -> list[Text]:
+    items = node if isinstance(node, list) else [node]
+    return [item for item in items if isinstance(item, Text)]
+
+
+def _read_mapping(mapping: dict[str, Node], scope: Scope, scan: Scan) -> None:
+    fields = {short_name(key): value for key, value in mapping.items()}
+    scalars = {key: value for key, value in fields.items() if isinstance(value, Text)}
+    if "state" in scalars and scalars["state"].chars == "absent":
+        return
+    _read_variables(fields, scope, scan)
+    # Ansible's ini_file, and the `env` lists of Kubernetes.
+    name = scalars.get("option") or scalars.get("name")
+    if name and name.chars in KEYS and "value" in scalars:
+        read_pair(name.chars, scalars["value"], scope, scan)
+    target = scalars.get("dest") or scalars.get("path")
+    for key in ("content", "line", "block"):
+        if target and key in scalars:
+            read_written(target, scalars[key], scope, scan)
+            del fields[key]
+    for program, arguments in (("entrypoint", "command"), ("command", "args")):
+        if program in fields and (rest := _words(fields.get(arguments))):
+            arrays.read_words(_words(fields[program]) + rest, scope, scan)
+            if isinstance(fields[arguments], list):
+                del fields[arguments]
+            break
+    if "shell" in scalars and re.match("python|node|pwsh|powershell", scalars["shell"].chars):
+        fields.pop("run", None)
+    for key, value in fields.items():
+        # Below a key such as `debug` or `text` may also stand a service or a job of that name.
+        if not (is_prose_key(key) and not isinstance(value, dict)):
+            _walk(key, value, scope, scan)
+
+
+def _words(node: "Node | None") -> list[Text]:
+    """A string counts only if it is plain words, which need no shell to split them."""
+    if isinstance(node, Text):
+        return [] if re.search(r"""["'\n;&|#]""", node.chars) else node.strip().split(" +")
+    return _scalars(node)
+
+
+def _read_variables(fields: dict[str, Node], scope: Scope, scan: Scan) -> None:
+    for key, node in fields.items():
+        if key in _ENVIRONMENTS:
+            _declare_environment(node, scope)
+        elif key == "vars":
+            _declare_all(JINJA, node, scope)
+        elif key == "set_fact":
+            _declare_all(JINJA, node, scope.parent or scope)
+        elif key in ("loop", "with_items"):
+            _declare(f"{JINJA}item", node, scope)
+        elif key in ("env_file", "vars_files", "include_vars"):
+            scan.included.update(path.chars for path in _scalars(node))
+        elif key == "strategy" and isinstance(node, dict):
+            matrix = node.get("matrix")
+            _declare_all("matrix.", matrix, scope)
+            if isinstance(matrix, dict):
+                _declare("matrix", matrix.get("include"), scope)
+        elif key == "inputs" and isinstance(node, dict):
+            for name, spec in node.items():
+                if isinstance(spec, dict):
+                    _declare(f"inputs.{name}", spec.get("default"), scan.root)
+
+
+def _declare_environment(node: "Node | None", scope: Scope) -> None:
+    for own in (node.get("<<") if isinstance(node, dict) else None, node):
+        if isinstance(own, Alias) and isinstance(own.target, dict):
+            own = own.target
+        for name, value in own.items() if isinstance(own, dict) else ():
+            # GitLab's long form is a mapping with a `value`.
+            text = value.get("value") if isinstance(value, dict) else value
+            if isinstance(text, Text):
+                scope.declare(name, text, overrides=True)
+    for item in node if isinstance(node, list) else ():
+        if isinstance(item, Text):
+            name, equals, _ = item.chars.partition("=")
+            scope.declare(name, item.cut(len(name + equals)), overrides=True)
+        elif isinstance(item, dict) and isinstance(name_node := item.get("name"), Text):
+            _declare(name_node.chars, item.get("value"), scope)
+
+
+def _declare_all(prefix: str, node: "Node | None", scope: Scope) -> None:
+    if isinstance(node, dict) and len(prefix) < 100:
+        for name, value in node.items():
+            _declare(prefix + name, value, scope)
+
+
+def _declare(name: str, node: "Node | None", scope: Scope) -> None:
+    """Each item of a list is a value that the name takes, but `[4, 5, 6]` is one core list."""
+    if isinstance(node, Text):
+        scope.declare(name, node)
+    elif isinstance(node, list):
+        if all(isinstance(item, Text) and item.chars.isdigit() for item in node):
+            scope.declare(name, Text.join(_scalars(node), " "))
+        else:
+            for item in node:
+                _declare(name, item, scope)
+    else:
+        _declare_all(f"{name}.", node, scope)

@@ -1,0 +1,73 @@
+"""What the readers note about one file, to be judged once all of it has been read."""
+
+import re
+from collections import deque
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from hosttune.lint.kinds import Kind
+from hosttune.lint.settings import NAMES, Setting, has_clue
+from hosttune.lint.text import Text
+from hosttune.lint.variables import Scope
+
+DEEPEST_EMBEDDING = 5
+
+_PROSE_VARIABLE = re.compile(r"(?:^|_)(?:usage|help|hint|msg|message|description)$", re.IGNORECASE)
+
+
+class Use(NamedTuple):
+    """A value given to a setting. `on` is the CPUs that a cap is set on."""
+
+    setting: Setting
+    value: Text
+    scope: Scope
+    on: "Use | None" = None
+
+
+class Write(NamedTuple):
+    """Text sent to a file, whose name may stand in a variable."""
+
+    target: Text
+    content: Text
+    scope: Scope
+
+
+class Document(NamedTuple):
+    kind: Kind
+    text: Text
+    scope: Scope
+
+
+@dataclass
+class Scan:
+    root: Scope
+    mentions_llama: bool = False
+    uses: list[Use] = field(default_factory=list)
+    writes: list[Write] = field(default_factory=list)
+    included: set[str] = field(default_factory=set)  # paths of files that it takes variables from
+    counters: set[str] = field(default_factory=set)  # variables that the script counts with
+    limits_met: set[str] = field(default_factory=set)  # why a part of the file was left out
+    unread: deque[Document] = field(default_factory=deque)
+    _embedded: set[tuple[Kind, int, int]] = field(default_factory=set)
+
+    def embed(self, kind: Kind, text: Text, scope: Scope) -> None:
+        """Text inside the file that is a document of its own: a string, or a file it writes."""
+        key = (kind, text.start, text.end)
+        if key in self._embedded or not has_clue(text.chars):
+            return
+        if scope.depth < DEEPEST_EMBEDDING:
+            self._embedded.add(key)
+            self.unread.append(Document(kind, text, scope.child(embedded=True)))
+        else:
+            self.limits_met.add(f"it has strings more than {DEEPEST_EMBEDDING} deep")
+
+    def named_value(self, name: str, value: Text, scope: Scope) -> None:
+        """A name may be a setting, and any other may hold a command or its options."""
+        if name in NAMES:
+            self.uses.append(Use(NAMES[name], value, scope))
+        elif not _PROSE_VARIABLE.search(name):
+            self.embed(Kind.STRING, value, scope)
+
+    def declare(self, name: str, value: Text, scope: Scope, *, overrides: bool = False) -> None:
+        scope.declare(name, value, overrides=overrides)
+        self.named_value(name, value, scope)

@@ -1,0 +1,233 @@
+"""lint's entry point for doctor: which caps and GPU limits does a command on the host set?
+
+It follows the command into the shell scripts that it calls. Unlike `hosttune lint`, it also counts
+a value that is computed: whatever the number, something other than hosttune sets it.
+"""
+
+import posixpath
+import re
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from itertools import dropwhile
+from typing import NamedTuple
+
+from hosttune.errors import Incomplete
+from hosttune.lint import notations, settings
+from hosttune.lint.commands import without_wrappers
+from hosttune.lint.expansion import UNKNOWN, Expander
+from hosttune.lint.formats import scan_file
+from hosttune.lint.kinds import Kind, kind_of
+from hosttune.lint.scan import Scan, Use
+from hosttune.lint.shell import Command, split_commands
+from hosttune.lint.source import Source
+from hosttune.lint.text import Text
+from hosttune.lint.tools import program_name
+from hosttune.lint.variables import Scope
+from hosttune.machine import cron
+from hosttune.machine.host import Host
+
+DEEPEST_CALL = 4
+CAP, POWER_LIMIT = "a frequency cap", "a GPU power limit"
+
+_LOCAL_PROGRAMS = ("/usr/local/sbin", "/usr/local/bin")
+_PROGRAMS = (*_LOCAL_PROGRAMS, "/usr/sbin", "/usr/bin")
+_KEYWORDS = {"if", "then", "elif", "else", "while", "until", "do", "{", "!"}
+_SOURCING = (".", "source")
+_SHELLS = re.compile(r"(?:a|ba|da|k|z)?sh|\.|source")
+_LAUNCHERS = re.compile(
+    "flock|chronic|run-one|systemd-(?:cat|run|inhibit)|runuser|su|setpriv|taskset|numactl|busybox"
+)
+_TOOLS = ("cpupower", "cpufreq-set", "nvidia-smi")
+_CAP_FILE = re.compile(r"(?<![\w.])scaling_max_freq(?!\S)")
+_VARIABLE = re.compile(r"\$\{?([A-Za-z_]\w*)\}?")
+_EMPTY_ASSIGNMENT = re.compile(r"""^[ \t]*\w+=(?:""|'')?(?=[ \t]*(?:$|[ \t]#))""", re.MULTILINE)
+_BESIDE_SCRIPT = re.compile(rf"^{UNKNOWN}(?=/)")  # as in "$(dirname "$0")/cap.sh"
+
+
+class Setter(NamedTuple):
+    what: str  # CAP or POWER_LIMIT
+    how: str
+    path: str = ""  # empty where it is in the command itself
+    line: int = 0
+
+
+_WRITES_CAP_FILE = Setter(CAP, "scaling_max_freq")
+
+
+class Call(NamedTuple):
+    path: str
+    needs_no_shebang: bool
+
+
+class ScriptReader:
+    def __init__(self, host: Host) -> None:
+        self.host = host
+        self.unread: list[Incomplete] = []
+        self._texts: dict[str, str | None] = {}
+
+    def setters(self, command: str, variables: str = "", folder: str = "/") -> list[Setter]:
+        """`variables` is the command's environment, as an env file."""
+        scopes = [scan_file("", Kind.ENV, variables).root] if "=" in variables else []
+        return [*self._setters(Source("", Kind.SHELL, command), scopes, folder, 0, set())]
+
+    def read(self, path: str) -> str | None:
+        if path not in self._texts:
+            self._texts[path] = None
+            try:
+                self._texts[path] = self.host.read(path)
+            except Incomplete as error:
+                self.unread.append(error)
+        return self._texts[path]
+
+    def allows(self, path: str, line: int) -> bool:
+        """Whether `# hosttune: allow` covers that line of a unit or a cron table."""
+        text = self.read(path) or ""
+        offset = sum(len(each) + 1 for each in text.split("\n")[: line - 1])
+        return Source(path, Kind.UNIT, text).allows(offset)
+
+    def _setters(
+        self, source: Source, scopes: Sequence[Scope], folder: str, depth: int, seen: set[str]
+    ) -> Iterator[Setter]:
+        scan = _scan(source.path, source.content)
+        scan.root.imports += scopes
+        has_clue = settings.has_clue(source.content)
+        for path in sorted(scan.included) if has_clue else ():
+            for each in self._paths(Text.at(path), scan, source, folder):
+                sourced = _scan(each, self.read(each) or "").root
+                _take_variables(scan.root, sourced, source.content.rfind(path))
+        for setter, offset in _set_in(scan, source.content) if has_clue else ():
+            if not source.allows(offset):
+                yield setter._replace(path=source.path, line=source.place(offset).line)
+        inherited = [scan.root, *scan.root.imports]
+        calls = self._calls(Text.at(source.content), scan, source, folder, depth)
+        for (path, needs_no_shebang), where in calls if depth < DEEPEST_CALL else ():
+            text = None if path in seen else self.read(path)
+            seen.add(path)
+            if text and (needs_no_shebang or _is_shell(text)):
+                script = Source(path, Kind.SHELL, text)
+                yield from self._setters(script, inherited, where, depth + 1, seen)
+
+    def _calls(
+        self, text: Text, scan: Scan, source: Source, folder: str, depth: int
+    ) -> Iterator[tuple[Call, str]]:
+        """Each with the folder that it runs in."""
+        for _, words in _commands(text):
+            if source.allows(words[0].start):
+                continue
+            program = posixpath.basename(words[0].chars)
+            operands = [word for word in words[1:] if not word.chars.startswith("-")]
+            if program == "cd" and operands:
+                folder = next(self._paths(operands[0], scan, source, folder), folder)
+            elif _SHELLS.fullmatch(program) or _LAUNCHERS.fullmatch(program):
+                is_shell = bool(_SHELLS.fullmatch(program))
+                takes_string = any(re.fullmatch("-[a-z]*c", word.chars) for word in words)
+                for word in operands[:1] if is_shell and program in _SOURCING else operands:
+                    if (takes_string or not is_shell) and len(word.chars) < len(text.chars):
+                        yield from self._calls(word, scan, source, folder, depth)
+                    else:
+                        paths = self._paths(word, scan, source, folder)
+                        yield from ((Call(path, True), folder) for path in paths)
+                        break
+            elif program == "run-parts" and operands:
+                for parts in self._paths(operands[-1], scan, source, folder):
+                    if parts not in cron.SCRIPT_FOLDERS:  # those are reported by themselves
+                        yield from ((Call(path, False), folder) for path in self.parts(parts))
+            elif "/" in words[0].chars or "$" in words[0].chars:
+                paths = self._paths(words[0], scan, source, folder)
+                yield from ((Call(path, False), folder) for path in paths)
+            # A script's ordinary commands are the distribution's, and there are many.
+            elif (path := self._programs.get(program)) and (
+                not depth or path.startswith(_LOCAL_PROGRAMS)
+            ):
+                yield Call(path, False), folder
+
+    def parts(self, folder: str) -> list[str]:
+        """What run-parts would run."""
+        try:
+            return [*filter(self.host.is_executable, cron.files_in(self.host, folder))]
+        except Incomplete as error:
+            self.unread.append(error)
+            return []
+
+    def _paths(self, word: Text, scan: Scan, source: Source, folder: str) -> Iterator[str]:
+        beside = posixpath.dirname(source.path) or folder
+        for value in Expander(scan.counters).values(word, scan.root):
+            path = _BESIDE_SCRIPT.sub(lambda _: beside, value.chars)
+            if path and UNKNOWN not in path:
+                path = posixpath.normpath(posixpath.join(folder, path))
+                if not path.startswith(("/proc/", "/sys/", "/dev/")):
+                    yield path
+
+    @cached_property
+    def _programs(self) -> dict[str, str]:
+        folders = reversed(_PROGRAMS)
+        return {name: f"{folder}/{name}" for folder in folders for name in self.host.list(folder)}
+
+
+def _scan(path: str, script: str) -> Scan:
+    """With empty assignments blanked, since lint takes them for computed values."""
+    return scan_file(path, Kind.SHELL, _EMPTY_ASSIGNMENT.sub(lambda m: " " * len(m[0]), script))
+
+
+def _take_variables(scope: Scope, sourced: Scope, position: int) -> None:
+    """At the place where it is sourced, so that a settings file outranks the defaults above."""
+    for name, assignments in sourced.variables.items():
+        for assignment in assignments:
+            scope.add(name, assignment._replace(position=position, block=None))
+
+
+def _is_shell(text: str) -> bool:
+    """A shell runs a text file with no #! line as a script of its own."""
+    return kind_of("", text) is Kind.SHELL if text.startswith("#!") else True
+
+
+def _set_in(scan: Scan, content: str) -> Iterator[tuple[Setter, int]]:
+    """Each with its offset."""
+    expander = Expander(scan.counters)
+
+    def is_cap_file(target: Text, scope: Scope) -> bool:
+        return any(_CAP_FILE.search(value.chars) for value in expander.values(target, scope))
+
+    for use in scan.uses:
+        if (setter := _setter(use)) and not _is_unset(use.value, use.scope):
+            yield setter, use.value.start
+    for write in scan.writes:
+        if is_cap_file(write.target, write.scope) and not _is_unset(write.content, write.scope):
+            yield _WRITES_CAP_FILE, write.target.start
+    spelled_out = {write.target.start for write in scan.writes}
+    for command, words in _commands(Text.at(content)):
+        program = program_name(words[0].chars)
+        # lint notes a write only where it can see the content, which `cat a >b` hides.
+        for target in command.outputs + (words[1:] if program == "tee" else []):
+            if target.start not in spelled_out and is_cap_file(target, scan.root):
+                yield _WRITES_CAP_FILE, target.start
+        # The options themselves may be in a variable: `cpupower $CPUPOWER_START_OPTS`.
+        if program in _TOOLS and any("$" in word.chars for word in words[1:]):
+            for value in expander.values(Text.join(words[1:], " "), scan.root):
+                # An unknown word must not pass for an operand, which would end the options.
+                line = f"{program} {value.chars.replace(UNKNOWN, '-_')}"
+                uses = scan_file("", Kind.SHELL, line).uses
+                found = (_setter(use) for use in uses if re.match("[1-9]", use.value.chars))
+                yield from ((setter, words[0].start) for setter in found if setter)
+
+
+def _commands(text: Text) -> Iterator[tuple[Command, list[Text]]]:
+    """Each with its words from the real program on."""
+    for command in split_commands(text):
+        words = [*dropwhile(lambda word: word.chars in _KEYWORDS, command.words)]
+        if proper := without_wrappers(words):
+            yield command, [*proper]
+
+
+def _setter(use: Use) -> Setter | None:
+    what = {notations.FREQUENCY: CAP, notations.WATTS: POWER_LIMIT}.get(use.setting.notation)
+    return Setter(what, use.setting.name) if what else None
+
+
+def _is_unset(value: Text, scope: Scope) -> bool:
+    """Packaged scripts set a cap only if their settings name one, and 0 stands for none."""
+    match = _VARIABLE.fullmatch(value.chars)
+    if not match:
+        return False
+    assignments = scope.lookup(match[1], value.start)
+    return all(each.value.chars in ("", '""', "''", "0") for each in assignments)

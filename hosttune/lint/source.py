@@ -1,0 +1,79 @@
+"""One file: its text, its lines, and which of them `# hosttune: allow` covers."""
+
+import os
+import re
+from bisect import bisect_right
+from functools import cached_property
+
+from hosttune.errors import Place
+from hosttune.lint import limits
+from hosttune.lint.kinds import SNIFFED_CHARS, Kind, kind_of
+from hosttune.lint.limits import OverLimit
+from hosttune.lint.settings import has_clue
+
+_ALLOW = re.compile(r"#[ \t]*hosttune:[ \t]*allow(?![\w-])", re.IGNORECASE)
+_BASE64_LINE = re.compile(r"^[A-Za-z0-9+/]{60,}", re.MULTILINE)
+_YAML_BLOCK = re.compile(r"([ -]*)(?:\S+: +)?[|>][-+\d]*")
+
+
+class Source:
+    def __init__(self, path: str, kind: Kind, content: str) -> None:
+        self.path, self.kind, self.content = path, kind, content
+
+    @classmethod
+    def read(cls, path: str) -> "Source | None":
+        """None for a file that is binary, or of no kind that lint reads."""
+        with open(path, encoding="utf-8-sig", errors="replace") as file:
+            head = file.read(SNIFFED_CHARS)
+            text, binary, _ = head.partition("\0")
+            size = os.fstat(file.fileno()).st_size
+            large = size > limits.SMALLEST_INSTALLER
+            kind = None if binary and not large else kind_of(path, text)
+            if kind is None or kind is Kind.OTHER:
+                return None
+            content = head + file.read(limits.SMALLEST_INSTALLER)
+            if large and "\0" in content:
+                raise OverLimit("it is large, and binary after its start", incomplete=False)
+            content += file.read(limits.SEARCHED_CHARS) if large else ""
+        if size > limits.LARGEST_FILE:
+            raise _too_large(content)
+        return cls(path, kind, content)
+
+    def place(self, offset: int) -> Place:
+        line = bisect_right(self._line_starts, offset)
+        return Place(self.path, line, offset - self._line_starts[line - 1] + 1)
+
+    def allows(self, offset: int) -> bool:
+        return self.place(offset).line - 1 in self._allowed_lines
+
+    @cached_property
+    def _line_starts(self) -> list[int]:
+        return [0, *(match.end() for match in re.finditer("\n", self.content))]
+
+    @cached_property
+    def _allowed_lines(self) -> set[int]:
+        """A comment cannot stand inside a continued line, or after a value in a unit."""
+        allowed: set[int] = set()
+        lines = self.content.split("\n") if _ALLOW.search(self.content) else []
+        for index, line in enumerate(lines):
+            if index in allowed or not (marker := _ALLOW.search(line)):
+                continue
+            code = line[: marker.start()].rstrip()
+            first = last = index if code else min(index + 1, len(lines) - 1)
+            while first and lines[first - 1].rstrip().endswith("\\"):
+                first -= 1
+            while last + 1 < len(lines) and lines[last].rstrip().endswith("\\"):
+                last += 1
+            if self.kind is Kind.YAML and (block := _YAML_BLOCK.fullmatch(code[:200])):
+                while last + 1 < len(lines) and not lines[last + 1][: block.end(1) + 1].strip():
+                    last += 1
+            allowed.update(range(first, last + 1))
+        return allowed
+
+
+def _too_large(start: str) -> OverLimit:
+    """An installer's payload in base64 can spell a setting's name by chance."""
+    reason = f"it is larger than {limits.LARGEST_FILE // limits.MIB} MiB"
+    if has_clue(start) and has_clue(_BASE64_LINE.sub("", start)):
+        return OverLimit(f"{reason}, and may hold a setting")
+    return OverLimit(reason, incomplete=False)

@@ -1,0 +1,172 @@
+"""What a measurement shows, in plain words, and what it is too short or too idle to show."""
+
+import math
+from collections.abc import Iterator, Sequence
+
+from hosttune.measure.model import Finding, LaneUse, Measurement, Spinner, Spread
+from hosttune.measure.resize import Resizer
+from hosttune.measure.window import WAITS
+
+SHORTEST_SECONDS = 10
+IDLE_HOST_CORES = 0.5
+FULL = 0.9
+IDLE_GPU_PERCENT = 5
+FED_GPU_PERCENT = 60
+
+
+def unjudged(seen: Measurement) -> str | None:
+    """Why the window gives no findings, if it cannot."""
+    if round(seen.seconds) < SHORTEST_SECONDS:
+        return (
+            f"the window was too short to judge: {seen.seconds:.0f} s, and findings need "
+            f"{SHORTEST_SECONDS} s; measure for as long as a typical job takes"
+        )
+    if seen.used.p95 < IDLE_HOST_CORES:
+        return (
+            f"the window was too idle to judge: the whole host used {seen.used.mean:.2f} cores; "
+            "measure while the usual work runs"
+        )
+    return None
+
+
+def findings(seen: Measurement, resizer: Resizer | None) -> list[Finding]:
+    if unjudged(seen):
+        return []
+    oversized = _oversized_lanes(seen, resizer) if resizer else ()
+    return [*oversized, *_spinning_threads(seen), *_starved_gpus(seen)]
+
+
+def remarks(seen: Measurement, found: Sequence[Finding]) -> Iterator[str]:
+    """What is worth knowing, and is no fault that the evidence proves."""
+    cpus_of = {lane.name: lane.cpus for lane in seen.lanes if lane.cpus}
+    strays = [t.name for t in seen.tenants if t.cpus and not t.cpus <= cpus_of.get(t.lane, t.cpus)]
+    if strays:
+        names = ", ".join(strays[:5]) + (f" and {len(strays) - 5} more" if strays[5:] else "")
+        yield f"counted in a lane, but free to run outside it: {names}; see `hosttune check`"
+    if unjudged(seen):
+        return
+    waiting = [lane for lane in seen.lanes if _is_saturated(lane)]
+    for lane in () if any(finding.kind == "oversized_lane" for finding in found) else waiting:
+        yield f"{_waits(lane)}, and no lane has cores to spare"
+    for lane in () if waiting else filter(_is_oversized, seen.lanes):
+        yield (
+            f"lane {lane.name} peaked at {lane.used.peak:.2f} of its {lane.cores} cores, but no "
+            "lane waited for them; it may only have been too idle to judge"
+        )
+
+
+def _is_saturated(lane: LaneUse) -> bool:
+    return bool(lane.busy and lane.busy.p95 >= FULL and (lane.waiting or 0) >= WAITS)
+
+
+def _cores_needed(lane: LaneUse) -> int:
+    """A whole core for each busy thread, with room for twice the usual demand."""
+    return max(1, math.ceil(max(lane.used.peak, 2 * lane.used.p95) - 0.05))
+
+
+def _is_oversized(lane: LaneUse) -> bool:
+    return _cores_needed(lane) <= lane.cores // 2 and not _is_saturated(lane)
+
+
+def _waits(lane: LaneUse) -> str:
+    busy = lane.busy.mean if lane.busy else 0
+    return (
+        f"lane {lane.name} waited for a CPU {lane.waiting:.0%} of the time, "
+        f"with its {len(lane.cpus)} CPUs {busy:.0%} busy"
+    )
+
+
+def _oversized_lanes(seen: Measurement, resizer: Resizer) -> Iterator[Finding]:
+    takers = sorted(filter(_is_saturated, seen.lanes), key=lambda lane: -(lane.waiting or 0))
+    donors = sorted(filter(_is_oversized, seen.lanes), key=lambda ln: _cores_needed(ln) - ln.cores)
+    for turn, donor in enumerate(donors if takers else ()):
+        taker, used = takers[turn % len(takers)], donor.used
+        choices = range(_cores_needed(donor), donor.cores)
+        keep, edits = resizer.move(str(donor.name), str(taker.name), choices) or (choices[0], [])
+        fix = f"move {donor.cores - keep} of its {donor.cores} cores to lane {taker.name}"
+        yield Finding(
+            kind="oversized_lane",
+            subject=str(donor.name),
+            message=(
+                f"lane {donor.name} is far larger than its demand: it has {donor.cores} cores and "
+                f"used {used.mean:.2f} (p95 {used.p95:.2f}, peak {used.peak:.2f}), "
+                f"while {_waits(taker)}"
+            ),
+            evidence={
+                "cores": donor.cores,
+                "used": used,
+                "waiting_lane": taker.name,
+                "waiting": taker.waiting,
+                "busy": taker.busy,
+            },
+            fix=fix if edits else f"{fix}; their CPUs clock together, so the lanes need equal caps",
+            edits=edits,
+        )
+
+
+def _spinning_threads(seen: Measurement) -> Iterator[Finding]:
+    use = _gpu_use(seen)
+    idle = {number for number, percent in use.items() if percent.p95 < IDLE_GPU_PERCENT}
+    by_tenant: dict[str, list[Spinner]] = {}
+    for spinner in seen.spinners:
+        if spinner.gpus and idle.issuperset(spinner.gpus):
+            by_tenant.setdefault(spinner.tenant, []).append(spinner)
+    for tenant, threads in by_tenant.items():
+        cards = sorted({number for spinner in threads for number in spinner.gpus})
+        percent = max(use[number].mean for number in cards)
+        named = ", ".join(f"{s.thread} of {s.program} at {s.share:.0%}" for s in threads[:4])
+        named += f", and {len(threads) - 4} more" if threads[4:] else ""
+        spin = f"{len(threads)} threads that spin" if threads[1:] else "a thread that spins"
+        is_sglang = any(spinner.is_sglang for spinner in threads)
+        yield Finding(
+            kind="spinning_thread",
+            subject=tenant,
+            message=(
+                f"{tenant} has {spin} all through the window (thread {named}), "
+                f"while its GPU idles (GPU {', '.join(map(str, cards))}: {percent:.0f}% in use)"
+            ),
+            evidence={
+                "threads": [
+                    {"pid": s.pid, "thread": s.thread, "program": s.program, "share": s.share}
+                    for s in threads
+                ],
+                "gpus": cards,
+                "gpu_percent": percent,
+            },
+            fix="start SGLang with --sleep-on-idle"
+            if is_sglang
+            else "if it is polling for work, look for an option that makes it sleep when idle",
+        )
+
+
+def _starved_gpus(seen: Measurement) -> Iterator[Finding]:
+    use = _gpu_use(seen)
+    # A card that does nothing at all is more likely unasked than starved.
+    hungry = {n for n, p in use.items() if p.p95 >= IDLE_GPU_PERCENT and p.mean < FED_GPU_PERCENT}
+    saturated = {lane.name: lane for lane in seen.lanes if _is_saturated(lane)}
+    for tenant in seen.tenants:
+        lane, cards = saturated.get(tenant.lane), sorted(hungry.intersection(tenant.gpus))
+        if lane and cards and tenant.crowded >= WAITS:
+            percent = max(use[number].mean for number in cards)
+            yield Finding(
+                kind="starved_gpu",
+                subject=str(lane.name),
+                message=(
+                    f"lane {lane.name} is saturated and starves its GPU: {_waits(lane)}; "
+                    f"{tenant.name} waited {tenant.crowded:.0%} of the time, and its GPU "
+                    f"{', '.join(map(str, cards))} was only {percent:.0f}% in use"
+                ),
+                evidence={
+                    "tenant": tenant.name,
+                    "waiting": tenant.crowded,
+                    "busy": lane.busy,
+                    "gpus": cards,
+                    "gpu_percent": percent,
+                },
+                fix=f"give lane {lane.name} more cores, or move other load off its CPUs",
+            )
+
+
+def _gpu_use(seen: Measurement) -> dict[int, Spread]:
+    """A card that missed samples proves nothing about the whole window."""
+    return {card.number: card.percent for card in seen.gpus if card.percent and not card.error}

@@ -1,0 +1,87 @@
+"""Samples clocks, energy, temperature and GPUs over one window. `sweep` uses it too."""
+
+from collections.abc import Mapping, Sequence
+from statistics import fmean
+
+from hosttune.cpuset import CpuSet
+from hosttune.machine.counters import busy_seconds
+from hosttune.machine.instruments import GpuUsage, Temperature
+from hosttune.machine.ports import Machine
+from hosttune.machine.sensors import Clocks, EnergyMeter
+from hosttune.measure.model import GpuUse, Spread
+from hosttune.topology import Policy
+
+_IDLE_WEIGHT = 1e-6  # so that CPUs which were all idle still have a clock
+
+
+class Hardware:
+    """The window starts when this is made. `groups` are the CPUs to sum up together."""
+
+    def __init__(
+        self, machine: Machine, policies: Sequence[Policy], groups: Mapping[str, CpuSet]
+    ) -> None:
+        self.machine = machine
+        self.groups = {name: [*cpus] for name, cpus in groups.items()}
+        self.clocks = Clocks(machine.files, policies)
+        self.spans: list[float] = []
+        self.busy: dict[str, list[float]] = {name: [] for name in groups}
+        self.celsius: float | None = None  # the hottest reading
+        self._cycles = dict.fromkeys(groups, 0.0)
+        self._weights = dict.fromkeys(groups, 0.0)
+        self._gpus: dict[int, list[GpuUsage]] = {}
+        self._busy = busy_seconds(machine.files)
+        self.energy = EnergyMeter(machine.files)
+        self.started = self._sampled = machine.clock.monotonic()
+
+    def sample(self, with_clocks: bool = True) -> None:
+        self.energy.read()
+        now, busy = self.machine.clock.monotonic(), busy_seconds(self.machine.files)
+        self.spans.append(now - self._sampled)
+        gained = {cpu: max(0.0, total - self._busy.get(cpu, total)) for cpu, total in busy.items()}
+        self._sampled, self._busy = now, busy
+        khz = self.clocks.read() if with_clocks else {}
+        for name, cpus in self.groups.items():
+            self.busy[name].append(sum(gained.get(cpu, 0.0) for cpu in cpus))
+            # The clock that the work ran at: an idle CPU's must not dilute it.
+            for cpu in cpus:
+                if cpu in khz:
+                    weight = gained.get(cpu, 0.0) + _IDLE_WEIGHT
+                    self._cycles[name] += weight * khz[cpu]
+                    self._weights[name] += weight
+
+    def add(self, temperatures: Sequence[Temperature], cards: Sequence[GpuUsage]) -> None:
+        for reading in temperatures:
+            self.celsius = max(reading.celsius, self.celsius or reading.celsius)
+        for card in cards:
+            self._gpus.setdefault(card.number, []).append(card)
+
+    @property
+    def seconds(self) -> float:
+        return self._sampled - self.started
+
+    @property
+    def package_watts(self) -> float | None:
+        joules = self.energy.joules
+        return None if joules is None else joules / self.seconds
+
+    def clock_khz(self, group: str) -> float | None:
+        return round(self._cycles[group] / self._weights[group]) if self._weights[group] else None
+
+    def gpus(self) -> list[GpuUse]:
+        return [_summary(samples) for _, samples in sorted(self._gpus.items())]
+
+
+def _summary(samples: Sequence[GpuUsage]) -> GpuUse:
+    def seen(reading: str) -> list[float]:
+        return [value for sample in samples if (value := getattr(sample, reading)) is not None]
+
+    percent, watts, mhz = seen("percent"), seen("watts"), seen("mhz")
+    return GpuUse(
+        number=samples[0].number,
+        name=max(sample.name for sample in samples),
+        percent=Spread.of(percent, [1.0] * len(percent)) if percent else None,
+        watts=fmean(watts) if watts else None,
+        clock_khz=round(fmean(mhz) * 1000) if mhz else None,
+        celsius=max(seen("celsius"), default=None),
+        error=max(sample.error for sample in samples),
+    )

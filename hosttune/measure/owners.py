@@ -1,0 +1,110 @@
+"""Whose a cgroup is: its name, its lane and its GPUs."""
+
+import posixpath
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from typing import NamedTuple
+
+from hosttune.errors import Incomplete
+from hosttune.layout.model import Layout
+from hosttune.machine import container_gpus, counters, pci
+from hosttune.machine.cgroups import ancestors
+from hosttune.machine.instruments import GpuUsage
+from hosttune.machine.ports import Container, Machine
+from hosttune.measure.model import CONTAINER, REMAINDER, UNIT
+from hosttune.tenants.matching import Matcher
+
+
+class Owner(NamedTuple):
+    name: str
+    kind: str
+    lane: str | None
+
+
+class Owners:
+    def __init__(self, machine: Machine, layout: Layout) -> None:
+        self.machine, self.layout = machine, layout
+        self.failures: list[str] = []
+        self._containers: dict[str, Container | None] = {}
+        self._lane_of_slice = {lane.slice: lane.name for lane in layout.lanes}
+        self._lane_of_unit = {unit: lane.name for lane in layout.lanes for unit in lane.units}
+        self._matcher = Matcher(layout)
+        self._cards: dict[int, str] = {}
+        self._cards_of_pid: dict[int, set[int]] = {}
+        self._cards_of_cgroup: dict[str, set[int]] = {}
+        if self._lane_of_unit and machine.units.available:
+            with suppress(Incomplete):  # only a unit that the config names by an alias needs this
+                for name, unit in machine.units.show([*self._lane_of_unit]).items():
+                    self._lane_of_unit.setdefault(unit.id, self._lane_of_unit[name])
+
+    def meet(self, cgroups: Iterable[str]) -> None:
+        """Asks the engine about new containers now, since they may be gone by the end."""
+        found = filter(None, map(counters.container_of, cgroups))
+        new = [
+            id_ for prefix, id_ in found if id_ not in self._containers and self._is_ours(prefix)
+        ]
+        self._containers.update(dict.fromkeys(new))
+        if not new or self.failures:
+            return
+        engine = self.machine.containers
+        try:
+            for listed in engine.list(new if len(new) <= 20 else None):
+                is_unnamed = self._matcher.needs_inspection(listed.image)
+                whole = engine.inspect(listed.id) if is_unnamed else None
+                self._containers[listed.id] = whole or listed
+        except Incomplete as error:
+            self.failures.append(f"containers are shown by id, and no rule places them: {error}")
+
+    def meet_gpus(self, cards: Sequence[GpuUsage]) -> None:
+        for card in cards:
+            self._cards[card.number] = card.uuid or self._cards.get(card.number, "")
+            for pid in card.pids:
+                self._cards_of_pid.setdefault(pid, set()).add(card.number)
+                cgroup = counters.cgroup_of(self.machine.files, pid)
+                for group in (cgroup, *ancestors(cgroup)):
+                    self._cards_of_cgroup.setdefault(group, set()).add(card.number)
+
+    def owner(self, cgroup: str) -> Owner:
+        name = posixpath.basename(cgroup)
+        path = [*map(posixpath.basename, (cgroup, *ancestors(cgroup)))]
+        by_slice = next(filter(None, map(self._lane_of_slice.get, path)), None)
+        by_unit = next(filter(None, map(self._lane_of_unit.get, path)), None)
+        if counters.is_folder(cgroup):
+            what = f"short jobs in {name}" if cgroup else "kernel"
+            return Owner(what, REMAINDER, by_slice or by_unit)
+        if not (scope := counters.container_of(cgroup)):
+            return Owner(name, UNIT, by_slice or by_unit)
+        if not (container := self.container(cgroup)):
+            return Owner(scope[1][:12], CONTAINER, by_slice or by_unit)
+        lanes = self._matcher.lanes_of(container.name, container.image, container.labels)
+        by_rule = lanes[0].name if len(lanes) == 1 else None
+        return Owner(container.name, CONTAINER, by_slice or by_rule or by_unit)
+
+    def container(self, cgroup: str) -> Container | None:
+        scope = counters.container_of(cgroup)
+        return self._containers.get(scope[1]) if scope else None
+
+    def gpus_in_use(self, cgroup: str, pid: int = 0) -> tuple[int, ...]:
+        """As the driver lists them."""
+        cards = self._cards_of_pid.get(pid) or self._cards_of_cgroup.get(cgroup) or set()
+        return tuple(sorted(cards))
+
+    def gpus(self, cgroup: str, pid: int = 0) -> tuple[int, ...]:
+        """Those that it uses, or else those that the engine gave it."""
+        in_use, container = self.gpus_in_use(cgroup, pid), self.container(cgroup)
+        if in_use or not container or not self._cards or self.failures:
+            return in_use
+        try:
+            container = self.machine.containers.inspect(container.id) or container
+        except Incomplete as error:
+            self.failures.append(f"the GPUs of container {container.name} are unknown: {error}")
+            return ()
+        files, given = self.machine.files, {*container.gpus} & {"all"}
+        index_at = {address: str(n) for n, address in enumerate(pci.nvidia_cards(files))}
+        given |= {
+            index_at.get(at or "", name) for name, at in container_gpus.addresses(files, container)
+        }
+        return tuple(n for n, uuid in sorted(self._cards.items()) if given & {"all", str(n), uuid})
+
+    def _is_ours(self, prefix: str) -> bool:
+        return prefix == self.machine.containers.scope_prefix

@@ -1,0 +1,1 @@
+"""`hosttune run`: moving this process into a lane."""

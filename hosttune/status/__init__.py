@@ -1,0 +1,1 @@
+"""`hosttune status`: what is read, and how it is drawn."""

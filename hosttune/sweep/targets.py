@@ -1,0 +1,230 @@
+"""What a sweep turns: a lane's cap, or the power limit of some cards."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from hosttune.config.model import Config, GpuConfig, GpuKey
+from hosttune.controls.tenants import require_cpusets
+from hosttune.cpuset import EMPTY, CpuSet
+from hosttune.engine.report import Log
+from hosttune.errors import BadValue, Incomplete, Place, Refused, quoted
+from hosttune.layout import binding
+from hosttune.layout.gpus import names_card, resolve_gpus
+from hosttune.layout.model import Lane
+from hosttune.ledger import FREQUENCY, GPUS, UNITS
+from hosttune.machine.ports import POWER_LIMIT, Machine
+from hosttune.machine.sysfs import UNCAPPED, read_cap, read_modes, read_platform
+from hosttune.quantities import format_frequency, format_power, parse_frequency, parse_power
+from hosttune.run.into_lane import enter_lane
+from hosttune.sweep.model import CPU, GPU, NO_CAP
+from hosttune.topology import Card, Policy, Topology
+
+MOST_STEPS = 64
+STEPS_PLACE = Place("--steps")  # marks the refusals that are about a step, and not the file
+
+
+class Setting(NamedTuple):
+    text: str
+    value: int | str | None  # as a Config holds it
+
+
+class Reading(NamedTuple):
+    limit: int
+    is_low: bool
+    is_high: bool
+
+
+def parse_caps(text: str) -> list[Setting]:
+    def one(word: str) -> Setting:
+        if word.lower() == NO_CAP:
+            return Setting(NO_CAP, None)
+        khz = parse_frequency(word)
+        return Setting(format_frequency(khz), khz)
+
+    return _parse_steps(text, one, "3.5GHz,4.5GHz,none")
+
+
+def parse_limits(text: str) -> list[Setting]:
+    def one(word: str) -> Setting:
+        if word.lower() in ("min", "default"):
+            return Setting(word.lower(), word.lower())
+        milliwatts = parse_power(word)
+        return Setting(format_power(milliwatts), milliwatts)
+
+    return _parse_steps(text, one, "400W,500W,600W")
+
+
+def _parse_steps(text: str, one: Callable[[str], Setting], example: str) -> list[Setting]:
+    words = [word.strip() for word in text.split(",") if word.strip()]
+    if not 0 < len(words) <= MOST_STEPS:
+        raise BadValue(f"there are {len(words)} steps", f"give 1 to {MOST_STEPS}, as in {example}")
+    settings = [*map(one, words)]
+    for setting in settings:
+        if settings.count(setting) > 1:
+            raise BadValue(f"{setting.text} is there twice", "use --repeat to run a step again")
+    return settings
+
+
+class Target(ABC):
+    kind: str
+    name: str
+    paused_kind: str
+    pass_kinds: frozenset[str]
+    cpus: CpuSet = EMPTY  # where the load runs; empty for anywhere
+    cards: Sequence[Card] = ()
+
+    def warnings(self, settings: Sequence[Setting]) -> Sequence[str]:
+        """What is known beforehand to bend the results."""
+        return ()
+
+    @abstractmethod
+    def rank(self, setting: Setting) -> int: ...
+
+    @abstractmethod
+    def edit(self, config: Config, setting: Setting) -> Config: ...
+
+    @abstractmethod
+    def read_back(self, setting: Setting) -> Reading: ...
+
+    @abstractmethod
+    def enter(self, log: Log) -> None:
+        """Puts the calling process where the load belongs."""
+
+    @abstractmethod
+    def put_back(self, config: Config) -> None:
+        """Under the lock, after the config's own pass: what that pass cannot know."""
+
+
+class LaneCap(Target):
+    kind, paused_kind = CPU, FREQUENCY
+
+    def __init__(self, machine: Machine, topology: Topology, lane: Lane) -> None:
+        self.machine, self.lane, self.name, self.cpus = machine, lane, lane.name, lane.cpus
+        self.policies: list[Policy] = [p for p in topology.policies if p.cpus & lane.cpus]
+        self.platform = read_platform(machine.files, topology)
+        if not lane.cpus:
+            raise Incomplete(f"every CPU of lane {lane.name} is offline", "bring one online")
+        if lacking := lane.cpus - CpuSet.union(policy.cpus for policy in self.policies):
+            what = f"CPUs {lacking} have no cpufreq driver, so there is no cap to sweep"
+            raise Incomplete(what, "load one (most virtual machines have none)")
+        if not machine.units.available:
+            raise Incomplete("a lane's slice needs systemd, which this host does not run")
+        require_cpusets(machine.files)
+        # On a host that has seen no `apply`, the load has no lane to enter yet.
+        is_set = machine.units.show([lane.slice])[lane.slice].cpus == lane.cpus
+        self.pass_kinds = frozenset({FREQUENCY} if is_set else {FREQUENCY, UNITS})
+
+    def warnings(self, settings: Sequence[Setting]) -> Sequence[str]:
+        found = [*binding.outside_limits(self.policies, self.platform)]
+        highest = max(int(setting.value or 0) for setting in settings)
+        for policy in self.policies:
+            modes = read_modes(self.machine.files, policy.name)
+            governor = self.lane.governor or modes.governor
+            if caveat := binding.holds_the_minimum(policy, modes, governor):
+                found.append(str(caveat))
+            if caveat := binding.may_not_bind(policy, highest, self.platform, governor):
+                found.append(f"the caps may not bind: {caveat}")
+        return [*dict.fromkeys(found)]
+
+    def rank(self, setting: Setting) -> int:
+        return int(setting.value or UNCAPPED)
+
+    def edit(self, config: Config, setting: Setting) -> Config:
+        cap = int(setting.value) if setting.value else None
+        lanes = (
+            lane._replace(max_frequency=cap, places={**lane.places, "max_frequency": STEPS_PLACE})
+            if lane.name == self.name
+            else lane
+            for lane in config.lanes
+        )
+        return config._replace(lanes=tuple(lanes))
+
+    def read_back(self, setting: Setting) -> Reading:
+        request = self.rank(setting)
+        caps = {policy: read_cap(self.machine.files, policy.name) or 0 for policy in self.policies}
+        if not all(caps.values()):
+            raise Incomplete(f"the caps of lane {self.name} cannot be read back")
+        low = [cap for policy, cap in caps.items() if cap < policy.settles_on(request)]
+        is_high = any(cap > max(request, p.settles_on(request)) for p, cap in caps.items())
+        return Reading(min(low) if low and not is_high else max(caps.values()), bool(low), is_high)
+
+    def enter(self, log: Log) -> None:
+        enter_lane(self.machine, self.lane, log)
+
+    def put_back(self, config: Config) -> None:
+        """The pass has done it all: a lane with no cap in the config is uncapped."""
+
+
+class CardLimit(Target):
+    kind, paused_kind, pass_kinds = GPU, GPUS, frozenset({GPUS})
+
+    def __init__(self, machine: Machine, key: GpuKey) -> None:
+        self.machine, self.name = machine, key.value
+        every = machine.gpus.read()
+        self.cards = [card for card in every if names_card(key, card)]
+        if not self.cards:
+            listed = "; ".join(f"{card.number}: {card.error or card.uuid}" for card in every)
+            raise Refused(
+                f"there is no GPU {quoted(key.value)}", f"the cards are {listed or 'none'}"
+            )
+        for card in self.cards:
+            if card.error:
+                raise Incomplete(f"GPU {card.number} cannot be read: {card.error}")
+            if card.unsupported:
+                what = f"GPU {card.number} does not support {' or '.join(card.unsupported)}"
+                raise Refused(what, "name a card that does")
+
+    def rank(self, setting: Setting) -> int:
+        return _milliwatts(setting, self.cards[0])
+
+    def edit(self, config: Config, setting: Setting) -> Config:
+        """A key for one card overrides `all`, and no card may have two."""
+        others = (
+            gpu
+            for gpu in config.gpus
+            if gpu.key.by == "all" or not any(names_card(gpu.key, card) for card in self.cards)
+        )
+        places = {"": STEPS_PLACE, POWER_LIMIT: STEPS_PLACE}
+        own = (GpuConfig(GpuKey("uuid", c.uuid), places, setting.value, True) for c in self.cards)
+        return config._replace(gpus=(*others, *own))
+
+    def read_back(self, setting: Setting) -> Reading:
+        cards = self._read([card.number for card in self.cards])
+        # A card does not round a limit, so any other value is a failure.
+        is_off = any(card.power_limit != _milliwatts(setting, card) for card in cards)
+        return Reading(max(card.power_limit for card in cards), False, is_off)
+
+    def enter(self, log: Log) -> None:
+        """The load stays where hosttune runs."""
+
+    def put_back(self, config: Config) -> None:
+        """A pass releases a limit to the card's default, but this one was somebody else's."""
+        wishes = resolve_gpus(config.gpus, self.cards).by_card
+        found = {
+            card.number: card.power_limit
+            for card in self.cards
+            if card.power_limit != card.default_limit
+            and not (card.number in wishes and wishes[card.number].power_limit)
+        }
+        if not found:
+            return
+        errors = self.machine.gpus.write({n: [(POWER_LIMIT, mw)] for n, mw in found.items()})
+        for card in self._read([*found]):
+            if card.power_limit != found[card.number]:
+                reason = errors.get(card.number) or f"it reads {format_power(card.power_limit)}"
+                wanted = format_power(found[card.number])
+                raise Incomplete(f"GPU {card.number} did not go back to {wanted}: {reason}")
+
+    def _read(self, numbers: Sequence[int]) -> Sequence[Card]:
+        cards = self.machine.gpus.read(numbers)
+        for card in cards:
+            if card.error:
+                raise Incomplete(f"GPU {card.number} cannot be read: {card.error}")
+        return cards
+
+
+def _milliwatts(setting: Setting, card: Card) -> int:
+    if isinstance(setting.value, int):
+        return setting.value
+    return card.min_limit if setting.value == "min" else card.default_limit

@@ -1,0 +1,29 @@
+"""Which containers a `systemctl daemon-reload` could cut off from their GPUs."""
+
+from collections.abc import Iterable
+
+from hosttune.errors import Incomplete
+from hosttune.machine import cgroups, container_gpus
+from hosttune.machine.ports import Container, Files, Machine
+
+
+def legacy_gpu_containers(machine: Machine) -> list[str]:
+    try:
+        running = [item for item in machine.containers.list() if item.running]
+        inspected = filter(None, [machine.containers.inspect(item.id) for item in running])
+    except Incomplete as error:
+        # Podman's containers need no daemon, and with live-restore Docker's run on without theirs.
+        any_running = any(cgroups.container_scopes(machine.files))
+        return [f"unknown ({error.problems[0].what})"] if any_running else []
+    names = sorted(each.name for each in inspected if container_gpus.is_cut_off_by_reload(each))
+    return names + foreign_gpu_containers(machine.files, running)
+
+
+def foreign_gpu_containers(files: Files, known: Iterable[Container]) -> list[str]:
+    """A reload reaches every engine's containers, and hosttune talks to one engine only."""
+    ids = {container.id for container in known}
+    return sorted(
+        f"{'Podman' if '/libpod-' in cgroup else 'Docker'} container {container_id[:12]}"
+        for cgroup, container_id in cgroups.container_scopes(files)
+        if container_id not in ids and container_gpus.may_use_gpu(files, cgroup)
+    )
