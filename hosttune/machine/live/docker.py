@@ -1,9 +1,10 @@
-"""The Docker Engine, or Podman's imitation of it, through the official SDK."""
+"""The Docker Engine, or Podman's imitation of it."""
 
-import errno
 import os
+import threading
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
+from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from hosttune.cpuset import CpuSet
@@ -13,7 +14,7 @@ from hosttune.machine.environment import ENVIRONMENT_FILE, variable_in
 from hosttune.machine.ports import CPUS, Container, Files, Units, read_text
 
 if TYPE_CHECKING:
-    from docker import APIClient
+    from hosttune.machine.live.engine_api import Api
 
 DEADLINE_SECONDS = 20
 # After one missed deadline, an engine gets only this long to show that it is alive.
@@ -37,7 +38,7 @@ class Engine:
         is_podman = "podman" in os.path.realpath(self.socket)
         self.name = "Podman" if is_podman else "Docker"
         self.scope_prefix = "libpod-" if is_podman else "docker-"
-        self._client: APIClient | None = None
+        self._api: Api | None = None
         self._streaming = False
         self._has_missed = self._is_given_up = False
 
@@ -46,45 +47,51 @@ class Engine:
 
     def list(self, ids: Collection[str] | None = None) -> Sequence[Container]:
         # Ids from an open event stream need no look: they have just shown that it is up.
-        with self._calling(look_first=ids is None or not self._streaming) as client:
-            found = client.containers(all=True, filters={"id": [*ids]} if ids else None)
+        with self._calling(look_first=ids is None or not self._streaming) as (api, seconds):
+            filters = {"filters": {"id": [*ids]}} if ids else {}
+            found = api.get("/containers/json", seconds, {"all": 1, **filters})
         # One that is being created can be listed before it has a name.
         return [_listed(item) for item in found if item.get("Names")]
 
     def inspect(self, container_id: str) -> Container | None:
-        from docker.errors import NotFound
+        from hosttune.machine.live.engine_api import ErrorReply
 
-        with self._calling() as client:
+        with self._calling() as (api, seconds):
             try:
-                details = client.inspect_container(container_id)
-            except NotFound:
-                return None
+                details = api.get(f"/containers/{container_id}/json", seconds)
+            except ErrorReply as error:
+                if error.is_not_found:
+                    return None
+                raise
         if details["State"].get("Status") in ("removing", "dead"):
             return None
         access = container_gpus.read(self.files, details, runs_hooks=self.name == "Podman")
         return _inspected(details, self._cgroup(details), access)
 
     def pin(self, container_id: str, setting: str, value: CpuSet) -> None:
-        option: dict[str, Any] = {"cpuset_cpus" if setting == CPUS else "cpuset_mems": str(value)}
-        with self._calling() as client:
+        update: dict[str, Any] = {"CpusetCpus" if setting == CPUS else "CpusetMems": str(value)}
+        with self._calling() as (api, seconds):
             if self.name == "Podman":
                 # Podman takes a missing restart policy for "none".
-                host = client.inspect_container(container_id)["HostConfig"]
-                option["restart_policy"] = host.get("RestartPolicy")
-            reply = client.update_container(container_id, **option) or {}
+                host = api.get(f"/containers/{container_id}/json", seconds)["HostConfig"]
+                if policy := host.get("RestartPolicy"):
+                    update["RestartPolicy"] = policy
+            reply = api.post(f"/containers/{container_id}/update", seconds, update) or {}
         for warning in reply.get("Warnings") or ():
             if "cpuset" in warning.lower():
                 raise Incomplete(f"{self.name} discarded the pin: {warning}")
 
     def cgroup_driver(self) -> str:
-        with self._calling(look_first=True) as client:
-            return str(client.info().get("CgroupDriver") or "")
+        with self._calling(look_first=True) as (api, seconds):
+            return str(api.get("/info", seconds).get("CgroupDriver") or "")
 
     def events(self) -> Iterator[str]:
         # On a thread of its own, which has no part in a pass's patience.
-        with self._connected(look_first=True) as client:
-            filters = {"type": ["container"], "event": _EVENTS}
-            stream = client.events(decode=True, filters=filters)
+        query = {"filters": {"type": ["container"], "event": _EVENTS}}
+        with (
+            self._connected(DEADLINE_SECONDS, look_first=True) as api,
+            api.stream("/events", query) as stream,
+        ):
             self._streaming = True
             try:
                 yield ""
@@ -92,7 +99,7 @@ class Engine:
                     yield event["Actor"]["ID"]
             finally:
                 self._streaming = False
-                self._client = None  # it may come back as another version
+                self._api = None  # it may come back as another version
 
     def _require_running(self) -> None:
         if not self.host.startswith("unix://"):
@@ -102,6 +109,8 @@ class Engine:
             fix = f"start it, or set DOCKER_HOST to its socket in {ENVIRONMENT_FILE}"
             raise Incomplete(f"{self.name} is not running: {self.socket} does not exist", fix)
         if self.socket in _DOCKER_SOCKETS and self.name == "Docker" and self.units.available:
+            if not self._api:
+                _import_client_meanwhile()
             # Connecting while systemd holds the socket would start Docker.
             service, socket = self.units.show(["docker.service", "docker.socket"]).values()
             if socket.active_state == "active" and service.active_state not in (
@@ -111,16 +120,16 @@ class Engine:
                 raise Incomplete("Docker is not running", "`systemctl start docker` starts it")
 
     @contextmanager
-    def _calling(self, look_first: bool = False) -> Iterator["APIClient"]:
-        """An engine that hangs costs a pass one deadline, and not one for each container."""
+    def _calling(self, look_first: bool = False) -> Iterator[tuple["Api", float]]:
+        """Gives the deadline too. An engine that hangs costs a pass one, not one per container."""
         if self._is_given_up:
             what = f"{self.name} has stopped answering, and is left alone for the rest of this pass"
             raise Incomplete(what)
         had_missed = self._has_missed
+        seconds = SECOND_CHANCE_SECONDS if had_missed else DEADLINE_SECONDS
         try:
-            with self._connected(look_first) as client:
-                client.timeout = SECOND_CHANCE_SECONDS if had_missed else DEADLINE_SECONDS
-                yield client
+            with self._connected(seconds, look_first) as api:
+                yield api, seconds
         except NoAnswer:
             self._has_missed = True
             # One stuck container must not cost the others their pins, pass after pass.
@@ -128,45 +137,27 @@ class Engine:
             raise
 
     def _answers_ping(self) -> bool:
-        client = self._client
-        with suppress(OSError):  # which includes all that the SDK's transport raises
-            seconds = SECOND_CHANCE_SECONDS
-            return bool(client and client.get(f"{client.base_url}/_ping", timeout=seconds).ok)
-        return False
+        api = self._api
+        return bool(api and api.answers_ping(SECOND_CHANCE_SECONDS))
 
     @contextmanager
-    def _connected(self, look_first: bool) -> Iterator["APIClient"]:
-        if look_first or not self._client:  # a lost connection may mean that it was stopped
+    def _connected(self, seconds: float, look_first: bool) -> Iterator["Api"]:
+        if look_first or not self._api:  # a lost connection may mean that it was stopped
             self._require_running()
-        from docker.errors import APIError, DockerException
-        from requests import Timeout
-        from urllib3.exceptions import HTTPError
+        from hosttune.machine.live.engine_api import BROKEN, Api, ErrorReply
 
         try:
-            client = self._client = self._client or self._connect()
-            yield client
-        except APIError as error:
-            raise Incomplete(f"{self.name} answered: {error.explanation or error}") from None
-        except Timeout:
+            api = self._api = self._api or Api(self.socket, seconds)
+            yield api
+        except ErrorReply as error:
+            raise Incomplete(f"{self.name} answered: {error}") from None
+        except TimeoutError:
             raise NoAnswer(f"{self.name} did not answer in time") from None
-        except (DockerException, HTTPError, OSError, ValueError) as error:
-            self._client = None
-            cause = _root_cause(error)
-            fix = "run this with sudo" if cause == os.strerror(errno.EACCES) else ""
+        except BROKEN as error:
+            self._api = None
+            cause = getattr(error, "strerror", None) or str(error)
+            fix = "run this with sudo" if isinstance(error, PermissionError) else ""
             raise Incomplete(f"{self.name} cannot be reached: {cause}", fix) from None
-
-    def _connect(self) -> "APIClient":
-        from docker import APIClient
-
-        def client(version: str) -> APIClient:
-            api = APIClient(f"unix://{self.socket}", version=version, timeout=DEADLINE_SECONDS)
-            api.trust_env = False  # no proxy or netrc has a say over a local socket
-            return api
-
-        # The SDK's own negotiation asks /version, for which the engine runs three programs.
-        with client("1.44") as probe:
-            reply = probe.get(f"{probe.base_url}/_ping", timeout=DEADLINE_SECONDS)
-        return client(reply.headers.get("Api-Version", "1.44"))
 
     def _cgroup(self, details: Mapping[str, Any]) -> str:
         """The container's own cgroup: its first process may have moved to one below."""
@@ -186,6 +177,11 @@ class Engine:
                 "its process cannot be seen from here", "run as root on the host itself"
             )
         return ""
+
+
+def _import_client_meanwhile() -> None:
+    """The HTTP client takes about as long to import as systemd takes to answer."""
+    threading.Thread(target=import_module, args=["hosttune.machine.live.engine_api"]).start()
 
 
 def _listed(item: Mapping[str, Any]) -> Container:
@@ -217,9 +213,3 @@ def _inspected(details: Mapping[str, Any], cgroup: str, access: container_gpus.A
         gpus=access.gpus,
         legacy_gpu=access.is_legacy,
     )
-
-
-def _root_cause(error: BaseException) -> str:
-    while error.__context__:
-        error = error.__context__
-    return getattr(error, "strerror", None) or str(error)
