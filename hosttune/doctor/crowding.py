@@ -4,7 +4,7 @@ import shlex
 
 from hosttune.doctor.exam import Exam
 from hosttune.doctor.findings import Answers, Finding, Skipped, edit, systemctl
-from hosttune.doctor.runners import family_of
+from hosttune.doctor.runners import started_by
 from hosttune.doctor.tenants import Tenant, workloads
 from hosttune.errors import listed
 from hosttune.machine import cgroups
@@ -64,7 +64,7 @@ def floating(exam: Exam) -> Answers:
     exam.require_cpusets()
     yield from exam.require_engine()
     for container in exam.running if exam.lanes else ():
-        if exam.lanes_of(container) or exam.lane_around(container.cgroup) or family_of(container):
+        if exam.lanes_of(container) or exam.lane_around(container.cgroup) or started_by(container):
             continue
         cpus = cgroups.effective(exam.files, container.cgroup, CPUS)
         if all(cpus & lane.cpus and not cpus <= lane.cpus for lane in exam.lanes):

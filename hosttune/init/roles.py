@@ -8,6 +8,7 @@ from typing import NamedTuple
 from hosttune.config.model import ContainerRule
 from hosttune.init.draft import CI, PROTECTED
 from hosttune.machine.ports import Container
+from hosttune.tenants.runners import BUILDX, IMAGE_BUILDERS_HINT, OTHER_RUNNERS_HINT, RUNNERS
 
 COMPOSE_PROJECT = "com.docker.compose.project"
 COMPOSE_SERVICE = "com.docker.compose.service"
@@ -20,32 +21,12 @@ class Role(NamedTuple):
     spawns: tuple[ContainerRule, ...] = ()
 
 
-_BUILDX = ContainerRule("name", "buildx_buildkit_*")
-_FORGEJO = ContainerRule("name", "FORGEJO-ACTIONS-*")
-_GITEA = ContainerRule("name", "GITEA-ACTIONS-*")
-_GITLAB = ContainerRule("label", "true", "com.gitlab.gitlab-runner.managed")
-_WOODPECKER = ContainerRule("label", "*", "wp_uuid")
-_DRONE = ContainerRule("label", "true", "io.drone")
-
-SHORT_LIVED = {
-    _BUILDX: "buildx builders",
-    _FORGEJO: "Forgejo's jobs",
-    _GITEA: "Gitea's jobs",
-    _GITLAB: "GitLab's jobs",
-    _WOODPECKER: "Woodpecker's steps",
-    _DRONE: "Drone's steps",
+# The rule for each kind of container that comes and goes, with the comment that init gives it.
+SHORT_LIVED = {system.job_rule: system.description for system in (BUILDX, *RUNNERS)}
+_JOB_RULES_BY_HINT: dict[str, tuple[ContainerRule, ...]] = {
+    **{system.runner_hint: (system.job_rule,) for system in RUNNERS},
+    OTHER_RUNNERS_HINT: (),
 }
-
-# The bare word is not enough in a longer name: docker-model-runner serves models.
-_RUNNERS = {
-    r"forgejo.runner": (_FORGEJO,),
-    r"\bact.runner|gitea.(act.)?runner": (_GITEA,),
-    r"gitlab.runner": (_GITLAB,),
-    r"woodpecker.agent": (_WOODPECKER,),
-    r"drone.runner": (_DRONE,),
-    r"(github|actions|\bgha?|\bci).runner|^runner(.?\d+)?$|buildkite.agent|jenkins.*agent": (),
-}
-_BUILDERS = r"\bbuildkitd?\b|\bkaniko\b|\bbuildah\b|\bdind\b"
 _MODEL_SERVERS = r"\b(vllm|sglang|ollama|tritonserver|llama.cpp|text-generation-inference)\b"
 
 
@@ -59,10 +40,10 @@ def recognise(container: Container) -> Role | None:
         return any(re.search(pattern, text.replace("_", "-"), re.IGNORECASE) for text in texts)
 
     family = by_project(container)
-    for pattern, jobs in _RUNNERS.items():
+    for pattern, jobs in _JOB_RULES_BY_HINT.items():
         if mentions(pattern):
-            return Role(CI, "a CI runner", family, (*jobs, _BUILDX))
-    if mentions(_BUILDERS):
+            return Role(CI, "a CI runner", family, (*jobs, BUILDX.job_rule))
+    if mentions(IMAGE_BUILDERS_HINT):
         return Role(CI, "an image builder", family)
     if container.gpus or container.legacy_gpu:
         return Role(PROTECTED, "uses a GPU", family)
