@@ -7,9 +7,8 @@ from hosttune.doctor.findings import Answers, Finding, Skipped, edit, systemctl
 from hosttune.doctor.runners import started_by
 from hosttune.doctor.tenants import Tenant, workloads
 from hosttune.errors import listed
-from hosttune.machine import cgroups
+from hosttune.machine import cgroups, counters
 from hosttune.machine.ports import CPUS
-from hosttune.machine.processes import cpu_quota
 
 
 def oversubscribed(exam: Exam) -> Answers:
@@ -46,10 +45,11 @@ def oversubscribed(exam: Exam) -> Answers:
 def _quota(exam: Exam, tenant: Tenant) -> tuple[Tenant, float]:
     """A slice of the lane that has a quota of its own counts once, in place of its members."""
     for parent in reversed([*cgroups.ancestors(tenant.cgroup)]):
-        if exam.lane_around(parent) == tenant.lane and (quota := cpu_quota(exam.files, parent)):
+        in_lane = exam.lane_around(parent) == tenant.lane
+        if in_lane and (quota := counters.quota(exam.files, parent)):
             return Tenant(tenant.lane, parent), quota
     stored = tenant.container.cpu_quota if tenant.container else 0.0
-    return tenant, stored or cpu_quota(exam.files, tenant.cgroup)
+    return tenant, stored or counters.quota(exam.files, tenant.cgroup) or 0.0
 
 
 def _set_quota(tenant: Tenant, percent: int) -> str:

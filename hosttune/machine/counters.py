@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from hosttune.machine.cgroups import CONTROLLERS, ROOT
 from hosttune.machine.ports import Files, read_text
+from hosttune.machine.processes import members_of
 
 _TICKS_A_SECOND = 100  # USER_HZ, which the kernel's ABI fixes
 _CGROUPFS_PARENT = "/docker"  # holds the containers under Docker's cgroupfs driver
@@ -51,22 +52,14 @@ def container_of(cgroup: str) -> tuple[str, str] | None:
 
 
 def quota(files: Files, cgroup: str) -> float | None:
-    """In CPUs."""
+    """How many CPUs' worth of time the cgroup may use, or None if it has no quota."""
     allowed, _, period = read_text(files, f"{ROOT}{cgroup}/cpu.max").partition(" ")
     return int(allowed) / int(period) if allowed.isdecimal() and period.isdecimal() else None
 
 
-def processes(files: Files, cgroup: str) -> Iterator[int]:
-    """In the cgroup and below it."""
-    yield from map(int, read_text(files, f"{ROOT}{cgroup}/cgroup.procs").split())
-    for name in files.list(ROOT + cgroup):
-        if not _CONTROL_FILE.match(name):
-            yield from processes(files, f"{cgroup}/{name}")
-
-
-def cgroup_of(files: Files, pid: int) -> str:
-    lines = read_text(files, f"/proc/{pid}/cgroup").split("\n")
-    return next((line.removeprefix("0::") for line in lines if line.startswith("0::")), "")
+def processes(files: Files, cgroup: str) -> list[int]:
+    """The ids of the processes in this cgroup, and in every cgroup below it."""
+    return [int(pid) for pid in members_of(files, cgroup, "cgroup.procs")]
 
 
 def busy_seconds(files: Files) -> dict[int, float]:

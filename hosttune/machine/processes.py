@@ -10,6 +10,7 @@ from hosttune.machine import cgroups
 from hosttune.machine.ports import Files, read_text
 
 _NAME_LENGTH = 15  # the kernel cuts a process's name there
+_CGROUP_LINE = re.compile(r"^(?:0:|\d+:name=systemd):(.*)", re.MULTILINE)
 
 
 class Process(NamedTuple):
@@ -36,8 +37,7 @@ class Processes:
         names = {program[:_NAME_LENGTH] for program in programs}
         for pid in (pid for pid, name in self._names.items() if name in names):
             words = read_text(self.files, f"/proc/{pid}/cmdline").split("\0")
-            cgroup = read_text(self.files, f"/proc/{pid}/cgroup").rpartition("0::")[2]
-            yield Process(pid, tuple(words[1:]), cgroup)
+            yield Process(pid, tuple(words[1:]), cgroup_of(self.files, pid))
 
     def environment(self, process: Process) -> dict[str, str]:
         items = read_text(self.files, f"/proc/{process.pid}/environ").split("\0")
@@ -50,13 +50,24 @@ def affinity(files: Files, thread: str) -> CpuSet:
     return CpuSet.parse_or_empty(match[1]) if match else EMPTY
 
 
-def threads_in(files: Files, cgroup: str) -> Iterator[str]:
-    """Those of the cgroups below it too."""
+def cgroup_of(files: Files, pid: int | str) -> str:
+    """Empty once the process has ended."""
+    # The kernel lists cgroup v2 last. A host without it still has systemd's own hierarchy.
+    paths = _CGROUP_LINE.findall(read_text(files, f"/proc/{pid}/cgroup"))
+    return paths[-1] if paths else ""
+
+
+def members_of(files: Files, cgroup: str, listing: str) -> Iterator[str]:
+    """The ids in the file `listing` of this cgroup, and of every cgroup below it."""
     folder = cgroups.ROOT + cgroup
-    yield from read_text(files, f"{folder}/cgroup.threads").split()
+    yield from read_text(files, f"{folder}/{listing}").split()
     for name in files.list(folder):
         if files.list(f"{folder}/{name}"):
-            yield from threads_in(files, f"{cgroup}/{name}")
+            yield from members_of(files, f"{cgroup}/{name}", listing)
+
+
+def threads_in(files: Files, cgroup: str) -> Iterator[str]:
+    return members_of(files, cgroup, "cgroup.threads")
 
 
 def workloads_in(files: Files, cgroup: str) -> Iterator[str]:
@@ -66,9 +77,3 @@ def workloads_in(files: Files, cgroup: str) -> Iterator[str]:
             yield from workloads_in(files, f"{cgroup}/{name}")
         elif name.endswith((".service", ".scope")):
             yield f"{cgroup}/{name}"
-
-
-def cpu_quota(files: Files, cgroup: str) -> float:
-    """In CPUs; 0 where there is none."""
-    quota, _, period = read_text(files, f"{cgroups.ROOT}{cgroup}/cpu.max").partition(" ")
-    return int(quota) / int(period) if quota.isdecimal() and period.isdecimal() else 0.0

@@ -11,6 +11,7 @@ from hosttune.machine import container_gpus, counters, pci
 from hosttune.machine.cgroups import ancestors
 from hosttune.machine.instruments import GpuUsage
 from hosttune.machine.ports import Container, Machine
+from hosttune.machine.processes import cgroup_of
 from hosttune.measure.model import CONTAINER, REMAINDER, UNIT
 from hosttune.tenants.matching import Matcher
 
@@ -60,7 +61,7 @@ class Owners:
             self._cards[card.number] = card.uuid or self._cards.get(card.number, "")
             for pid in card.pids:
                 self._cards_of_pid.setdefault(pid, set()).add(card.number)
-                cgroup = counters.cgroup_of(self.machine.files, pid)
+                cgroup = cgroup_of(self.machine.files, pid)
                 for group in (cgroup, *ancestors(cgroup)):
                     self._cards_of_cgroup.setdefault(group, set()).add(card.number)
 
