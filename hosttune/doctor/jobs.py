@@ -13,7 +13,15 @@ from hosttune.install.unit_files import UNITS
 from hosttune.lint.setters import CAP, POWER_LIMIT, ScriptReader, Setter
 from hosttune.machine import cron
 from hosttune.machine.host import UnitState
-from hosttune.machine.unit_sources import Directive, in_force
+from hosttune.machine.unit_sources import (
+    Directive,
+    as_shell,
+    in_force,
+    is_command,
+    optional_path,
+    values_of,
+    words_of,
+)
 
 _KEYS = {CAP: "`max_frequency`", POWER_LIMIT: "`power_limit`"}
 _TRIGGERS = (".timer", ".path", ".socket")
@@ -33,7 +41,7 @@ def rival_unit(exam: Exam) -> Answers:
             yield error
             continue
         if setters := [s for s in _set_by_unit(reader, name, directives) if s.what in managed]:
-            found[name] = setters, [*filter(_is_command, directives)]
+            found[name] = setters, [*filter(is_command, directives)]
     states = {**exam.host.states([*found])}
     starters = {starter for state in states.values() for starter in state.started_by}
     states |= exam.host.states(sorted(starters - states.keys()))
@@ -62,10 +70,6 @@ def _unit_finding(
     return Finding(name, saw, _WHY, fix, " && ".join(steps), reloads)
 
 
-def _is_command(directive: Directive) -> bool:
-    return bool(re.match("Exec(?:Start|Stop|Reload|Condition)", directive.key))
-
-
 def _what_starts(name: str, states: Mapping[str, UnitState]) -> list[str] | None:
     """Its live timers, paths and sockets. None if nothing runs the unit at all."""
     state = states[name]
@@ -75,26 +79,18 @@ def _what_starts(name: str, states: Mapping[str, UnitState]) -> list[str] | None
 
 
 def _set_by_unit(reader: ScriptReader, name: str, directives: list[Directive]) -> Iterator[Setter]:
-    def values(key: str) -> list[str]:
-        return [directive.value for directive in directives if directive.key == key]
-
-    instance = name.removesuffix(".service").partition("@")[2]
-    folder = "".join(values("WorkingDirectory")[-1:]).lstrip("-") or "/"
-    files = (reader.read(path.lstrip("-")) or "" for path in values("EnvironmentFile"))
-    variables = "\n".join([*map(_assignments, values("Environment")), *files])
-    for directive in filter(_is_command, directives):
-        command = re.sub("%[iI]", lambda _: instance, directive.value.lstrip("-@:+!|"))
-        command = command.replace("$$", "$")
-        for setter in reader.setters(command, variables, folder):
+    folder = optional_path("".join(values_of("WorkingDirectory", directives)[-1:])) or "/"
+    paths = map(optional_path, values_of("EnvironmentFile", directives))
+    inline = map(_as_shell_variables, values_of("Environment", directives))
+    variables = "\n".join([*inline, *(reader.read(path) or "" for path in paths)])
+    for directive in filter(is_command, directives):
+        for setter in reader.setters(as_shell(name, directive.value), variables, folder):
             if not reader.allows(directive.path, directive.line):
                 yield _placed(setter, directive.path, directive.line)
 
 
-def _assignments(environment: str) -> str:
-    try:
-        pairs = [word.partition("=") for word in shlex.split(environment)]
-    except ValueError:
-        return ""  # systemd, too, passes over a line with an open quote
+def _as_shell_variables(environment: str) -> str:
+    pairs = (word.partition("=") for word in words_of(environment))
     return "\n".join(f'{name}="{value}"' for name, _, value in pairs)
 
 

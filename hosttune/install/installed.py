@@ -1,7 +1,6 @@
 """What the installed units run, and on which config."""
 
 import os
-import shlex
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from itertools import pairwise
@@ -12,7 +11,7 @@ from hosttune.errors import Incomplete
 from hosttune.install.unit_files import DAEMON, SERVICE, TIMER
 from hosttune.machine.environment import ENVIRONMENT_FILE, variable_in
 from hosttune.machine.ports import Machine, TextFiles, read_text
-from hosttune.machine.unit_sources import Directive, UnitSources, in_force
+from hosttune.machine.unit_sources import Directive, UnitSources, in_force, start_commands
 
 
 class Installed(NamedTuple):
@@ -23,10 +22,8 @@ class Installed(NamedTuple):
 
 
 def installed_with(directives: Iterable[Directive]) -> Installed | None:
-    starts = [each.value for each in directives if each.key == "ExecStart"]
     try:
-        program, *rest = shlex.split(starts[-1].replace("%%", "%"))
-        words = [program, *(word.replace("$$", "$") for word in rest)]
+        words = start_commands(directives)[-1]
         verb = words.index("apply", 1)
     except (IndexError, ValueError):
         return None

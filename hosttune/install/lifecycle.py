@@ -21,6 +21,7 @@ from hosttune.install.unit_files import (
 from hosttune.machine.live import setup
 from hosttune.machine.live.systemd import systemctl
 from hosttune.machine.ports import Machine
+from hosttune.machine.unit_sources import in_force, parse, start_commands
 from hosttune.tenants.reload_guard import legacy_gpu_containers
 
 START_SECONDS = 300
@@ -88,7 +89,8 @@ def _wanted_local_units(machine: Machine, config_path: str) -> dict[str, str | N
         )
     # A local unit that runs this copy is the operator's own edit, and stays.
     service = _local_text(machine, SERVICE)
-    runs_another_copy = service and f"ExecStart={PACKAGED_PROGRAM} " not in service
+    commands = start_commands(in_force(parse(SERVICE, service or "")))
+    runs_another_copy = service and not any(words[:1] == [PACKAGED_PROGRAM] for words in commands)
     return dict.fromkeys(UNITS) if runs_another_copy else {}
 
 

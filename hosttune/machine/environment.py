@@ -7,7 +7,7 @@ def variable_in(text: str | None, name: str) -> str:
     """Its last value in the text of such a file, or "" if it has none."""
     if not text:
         return ""
-    from hosttune.machine.unit_sources import parse
+    from hosttune.machine.unit_sources import parse, values_of
 
-    values = [each.value.strip("\"'") for each in parse("", text) if each.key == name]
-    return values[-1] if values else ""
+    values = values_of(name, parse(ENVIRONMENT_FILE, text))
+    return values[-1].strip("\"'") if values else ""

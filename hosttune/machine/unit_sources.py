@@ -2,6 +2,7 @@
 
 import posixpath
 import re
+import shlex
 from collections.abc import Iterable, Iterator
 from functools import cached_property
 from typing import NamedTuple
@@ -26,8 +27,18 @@ FOLDERS = (
     "/run/systemd/generator.late",
 )
 
-_DIRECTIVE = re.compile(r"^[ \t]*(\w+)[ \t]*=((?:.*\\\n(?:[ \t]*[#;].*\n)*)*.*)", re.MULTILINE)
-_CONTINUATION = re.compile(r"\\\n(?:[ \t]*[#;].*\n)*")
+# Characters in front of a command that tell systemd how to run it, such as "-" to ignore a failure.
+COMMAND_PREFIXES = "-@:+!|"
+# A backslash at the end of a line continues it, past any comment lines. It counts as one space.
+CONTINUATION = r"\\\n(?:[ \t]*[#;].*(?:\n|\Z))*"
+
+_BLANKS = rf"(?:[^\S\n]|{CONTINUATION})*"
+# This matches comments and malformed lines too, so that nothing inside one is taken for a key.
+_LINE = re.compile(
+    rf"^[ \t]*[#;].*"
+    rf"|^{_BLANKS}(?:(?P<key>\w+){_BLANKS}={_BLANKS})?(?P<value>(?:.*{CONTINUATION})*.*)",
+    re.MULTILINE,
+)
 
 
 class Directive(NamedTuple):
@@ -80,12 +91,17 @@ class UnitSources:
             yield from (posixpath.join(folder, name) for name in names if name in listing)
 
 
+def assignments_in(text: str) -> Iterator[re.Match[str]]:
+    """Each `key=value` line, with the groups `key` and `value`. A value may hold a CONTINUATION."""
+    return (match for match in _LINE.finditer(text) if match["key"])
+
+
 def parse(path: str, text: str) -> Iterator[Directive]:
     line, counted = 1, 0
-    for match in _DIRECTIVE.finditer(text):
-        line += text.count("\n", counted, match.start())
-        counted = match.start()
-        yield Directive(match[1], _CONTINUATION.sub(" ", match[2]).strip(), path, line)
+    for match in assignments_in(text):
+        line += text.count("\n", counted, match.start("key"))
+        counted = match.start("key")
+        yield Directive(match["key"], re.sub(CONTINUATION, " ", match["value"]).strip(), path, line)
 
 
 def in_force(directives: Iterable[Directive]) -> list[Directive]:
@@ -97,6 +113,40 @@ def in_force(directives: Iterable[Directive]) -> list[Directive]:
         else:
             by_key[directive.key] = []
     return [directive for kept in by_key.values() for directive in kept]
+
+
+def values_of(key: str, directives: Iterable[Directive]) -> list[str]:
+    return [directive.value for directive in directives if directive.key == key]
+
+
+def is_command(directive: Directive) -> bool:
+    return directive.key.startswith(("ExecStart", "ExecStop", "ExecReload", "ExecCondition"))
+
+
+def words_of(value: str) -> list[str]:
+    """Empty for a value with an open quote, which systemd passes over too."""
+    try:
+        return shlex.split(value)
+    except ValueError:
+        return []
+
+
+def start_commands(directives: Iterable[Directive]) -> list[list[str]]:
+    """The program and the arguments of each ExecStart= line, with systemd's escapes undone."""
+    lines = (words_of(value.replace("%%", "%")) for value in values_of("ExecStart", directives))
+    # systemd expands $ in the arguments, and not in the program's own path.
+    return [[*words[:1], *(word.replace("$$", "$") for word in words[1:])] for words in lines]
+
+
+def as_shell(unit: str, command: str) -> str:
+    """The value of an Exec line as a shell would write it, with the unit's instance filled in."""
+    instance = unit.removesuffix(".service").partition("@")[2]
+    return re.sub("%[iI]", lambda _: instance, command.lstrip(COMMAND_PREFIXES)).replace("$$", "$")
+
+
+def optional_path(value: str) -> str:
+    """A leading "-" only tells systemd that the path may be missing."""
+    return value.strip().lstrip("-")
 
 
 def _template(unit: str) -> str:

@@ -7,18 +7,16 @@ from hosttune.lint.scan import Scan, Use
 from hosttune.lint.settings import NAMES
 from hosttune.lint.text import Text
 from hosttune.lint.variables import Scope
+from hosttune.machine import unit_sources
 
-_ENTRY = re.compile(r"\s*(\w+)\s*=\s*")
+_PREFIXES = re.compile(rf"[{re.escape(unit_sources.COMMAND_PREFIXES)}]*(?=[\w/])")
 _VARIABLE = re.compile(r""""(\w+)=([^"]*)"|'(\w+)=([^']*)'|(?<!\S)(\w+)=("[^"]*"|'[^']*'|\S*)""")
 
 
 def read(text: Text, scope: Scope, scan: Scan) -> None:
-    # systemd drops comment lines before it joins continued ones.
-    for line in text.replace(r"(?m)^[ \t]*[#;].*\n?").replace(r"\\\n", " ").lines():
-        entry = _ENTRY.match(line.chars)
-        if not entry:
-            continue
-        key, value = entry[1], line.cut(entry.end())
+    for assignment in unit_sources.assignments_in(text.chars):
+        key = assignment["key"]
+        value = text.group(assignment, "value").replace(unit_sources.CONTINUATION, " ")
         if key in NAMES:
             scan.uses.append(Use(NAMES[key], value.split(r"\s[#;]")[0].unquote(), scope))
         elif key in ("Environment", "DefaultEnvironment"):
@@ -26,7 +24,7 @@ def read(text: Text, scope: Scope, scan: Scan) -> None:
                 last = match.lastindex or 0
                 scan.declare(match[last - 1], value.group(match, last).unquote(), scope)
         elif key == "EnvironmentFile":
-            scan.included.add(value.chars.strip().lstrip("-"))
+            scan.included.add(unit_sources.optional_path(value.chars))
         elif key.startswith("Exec") or key == "PodmanArgs":
-            prefixes = re.match(r"[-@:+!|]*(?=[\w/])|", value.chars) if key[0] == "E" else None
+            prefixes = _PREFIXES.match(value.chars) if key.startswith("Exec") else None
             script.read(value.cut(prefixes.end() if prefixes else 0), scope.child(), scan)
