@@ -1,13 +1,13 @@
 """What a container is for, going by its name, its labels and its image."""
 
 import re
-from fnmatch import fnmatchcase
 from glob import escape
 from typing import NamedTuple
 
 from hosttune.config.model import ContainerRule
 from hosttune.init.draft import CI, PROTECTED
 from hosttune.machine.ports import Container
+from hosttune.tenants.matching import RuleIndex
 from hosttune.tenants.runners import BUILDX, IMAGE_BUILDERS_HINT, OTHER_RUNNERS_HINT, RUNNERS
 
 COMPOSE_PROJECT = "com.docker.compose.project"
@@ -23,6 +23,7 @@ class Role(NamedTuple):
 
 # The rule for each kind of container that comes and goes, with the comment that init gives it.
 SHORT_LIVED = {system.job_rule: system.description for system in (BUILDX, *RUNNERS)}
+_SHORT_LIVED_INDEX = RuleIndex([rule] for rule in SHORT_LIVED)
 _JOB_RULES_BY_HINT: dict[str, tuple[ContainerRule, ...]] = {
     **{system.runner_hint: (system.job_rule,) for system in RUNNERS},
     OTHER_RUNNERS_HINT: (),
@@ -31,9 +32,9 @@ _MODEL_SERVERS = r"\b(vllm|sglang|ollama|tritonserver|llama.cpp|text-generation-
 
 
 def recognise(container: Container) -> Role | None:
-    for rule, what in SHORT_LIVED.items():
-        if matches(rule, container):
-            return Role(CI, what, rule)
+    if matched := _SHORT_LIVED_INDEX.matching(container.name, container.image, container.labels):
+        rule = [*SHORT_LIVED][matched[0]]
+        return Role(CI, SHORT_LIVED[rule], rule)
     texts = (container.image, container.name, container.labels.get(COMPOSE_SERVICE, ""))
 
     def mentions(pattern: str) -> bool:
@@ -60,8 +61,3 @@ def by_project(container: Container) -> ContainerRule | None:
 def by_name(container: Container) -> ContainerRule:
     """A character that a name rule cannot hold is matched by a wildcard."""
     return ContainerRule("name", re.sub(r"[^A-Za-z0-9_.*?!\[\]-]", "?", escape(container.name)))
-
-
-def matches(rule: ContainerRule, container: Container) -> bool:
-    text = container.labels.get(rule.label) if rule.label else container.name
-    return text is not None and fnmatchcase(text, rule.glob)

@@ -8,9 +8,10 @@ from hosttune.config.model import ContainerRule
 from hosttune.errors import BadValue
 from hosttune.init.draft import DraftLane
 from hosttune.init.host import Host
-from hosttune.init.roles import SHORT_LIVED, Role, by_name, by_project, matches
+from hosttune.init.roles import SHORT_LIVED, Role, by_name, by_project
 from hosttune.init.seating import Seating
 from hosttune.init.tenants import FoundContainer
+from hosttune.tenants.matching import RuleIndex
 
 # A name with odd characters needs a wildcard, which must be tried on every container.
 MOST_WILDCARDS = 100
@@ -40,7 +41,12 @@ class Catches:
         return self.by_rule.get(rule)
 
     def _search(self, rule: ContainerRule) -> list[FoundContainer]:
-        return [found for found in self.containers if matches(rule, found.container)]
+        index = RuleIndex([[rule]])
+        return [
+            found
+            for found in self.containers
+            if index.matching(found.name, found.container.image, found.container.labels)
+        ]
 
 
 class Placing:

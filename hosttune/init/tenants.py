@@ -12,9 +12,9 @@ from hosttune.init.roles import Role, recognise
 from hosttune.machine import cgroups
 from hosttune.machine.if_present import containers_if_any
 from hosttune.machine.ports import CPUS, Container, Machine, Unit
+from hosttune.tenants.matching import lane_of_slice as lane_of_slice
 
 _NO_CPUSETS = "Pinning needs cgroup v2 with the cpuset controller"
-_DEFAULT_SLICE = "system.slice"
 _OUR_UNITS = r"hosttune(-daemon|-early)?\.service|hosttune(-.*)?\.slice"
 _NAMED_BY_SYSTEMD_RUN = r"run-(u[0-9]+|r[0-9a-f]{16,}|p[0-9]+-i[0-9]+)\.service"
 
@@ -123,7 +123,7 @@ class TenantReader:
         return FoundContainer(
             container=container,
             pin=self._as_pin(pin),
-            parents=self._parents(container.cgroup, parent or _DEFAULT_SLICE),
+            parents=self._parents(container.cgroup, parent or cgroups.DEFAULT_SLICE),
             home=lane_of_slice(parent),
             role=recognise(container),
         )
@@ -135,7 +135,7 @@ class TenantReader:
         if not pin or unit.load_state != "loaded" or re.fullmatch(_OUR_UNITS, name):
             return None
         cgroup = cgroups.slice_cgroup(name) if name.endswith(".slice") else unit.cgroup
-        parents = self._parents(cgroup, _DEFAULT_SLICE)
+        parents = self._parents(cgroup, cgroups.DEFAULT_SLICE)
         if name == "-.slice" or any(map(lane_of_slice, parents)):
             return None  # the root has no cpuset, and a lane's slice places what is in it
         if obstacle := self._obstacle(name, unit):
@@ -174,8 +174,3 @@ class TenantReader:
 
     def _as_pin(self, cpus: CpuSet) -> CpuSet:
         return EMPTY if self.online <= cpus else cpus & self.online
-
-
-def lane_of_slice(slice_name: str) -> str:
-    match = re.fullmatch(r"hosttune-([a-z][a-z0-9_]{0,63})(-.+)?\.slice", slice_name)
-    return match[1] if match else ""

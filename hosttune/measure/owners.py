@@ -27,7 +27,6 @@ class Owners:
         self.machine, self.layout = machine, layout
         self.failures: list[str] = []
         self._containers: dict[str, Container | None] = {}
-        self._lane_of_slice = {lane.slice: lane.name for lane in layout.lanes}
         self._lane_of_unit = {unit: lane.name for lane in layout.lanes for unit in lane.units}
         self._matcher = Matcher(layout)
         self._cards: dict[int, str] = {}
@@ -66,20 +65,26 @@ class Owners:
                     self._cards_of_cgroup.setdefault(group, set()).add(card.number)
 
     def owner(self, cgroup: str) -> Owner:
-        name = posixpath.basename(cgroup)
-        path = [*map(posixpath.basename, (cgroup, *ancestors(cgroup)))]
-        by_slice = next(filter(None, map(self._lane_of_slice.get, path)), None)
-        by_unit = next(filter(None, map(self._lane_of_unit.get, path)), None)
-        if counters.is_folder(cgroup):
-            what = f"short jobs in {name}" if cgroup else "kernel"
-            return Owner(what, REMAINDER, by_slice or by_unit)
-        if not (scope := counters.container_of(cgroup)):
-            return Owner(name, UNIT, by_slice or by_unit)
-        if not (container := self.container(cgroup)):
-            return Owner(scope[1][:12], CONTAINER, by_slice or by_unit)
-        lanes = self._matcher.lanes_of(container.name, container.image, container.labels)
-        by_rule = lanes[0].name if len(lanes) == 1 else None
-        return Owner(container.name, CONTAINER, by_slice or by_rule or by_unit)
+        name, folder = posixpath.basename(cgroup), posixpath.dirname(cgroup)
+        if container := self.container(cgroup):
+            lanes = self._matcher.lanes_of(
+                container.name, container.image, container.labels, folder
+            )
+            lane = lanes[0].name if len(lanes) == 1 else self._lane_by_unit(cgroup)
+            return Owner(container.name, CONTAINER, lane)
+        is_folder = counters.is_folder(cgroup)
+        home = self._matcher.lane_by_parent(cgroup if is_folder else folder)
+        lane = home.name if home else self._lane_by_unit(cgroup)
+        if is_folder:
+            return Owner(f"short jobs in {name}" if cgroup else "kernel", REMAINDER, lane)
+        if scope := counters.container_of(cgroup):
+            return Owner(scope[1][:12], CONTAINER, lane)
+        return Owner(name, UNIT, lane)
+
+    def _lane_by_unit(self, cgroup: str) -> str | None:
+        """The lane of the nearest unit that the config names, from this cgroup up."""
+        units = map(posixpath.basename, (cgroup, *ancestors(cgroup)))
+        return next(filter(None, map(self._lane_of_unit.get, units)), None)
 
     def container(self, cgroup: str) -> Container | None:
         scope = counters.container_of(cgroup)

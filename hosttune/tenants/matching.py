@@ -1,59 +1,86 @@
-"""Which lane a container belongs to."""
+"""Which lane a container belongs to: by the slice that it was started in, else by the rules."""
 
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from fnmatch import translate
 
+from hosttune.config.model import ContainerRule, slice_name
 from hosttune.layout.model import Lane, Layout
 
 
+def lane_of_slice(cgroup_parent: str) -> str:
+    """The lane's name as a slice spells it, or "" if the slice is no lane's.
+
+    Both `hosttune-ci.slice` and `hosttune-ci-build.slice`, which lies inside it, give "ci".
+    The slice may be given by its name or by its path.
+    """
+    name = cgroup_parent.rstrip("/").rpartition("/")[2]
+    match = re.fullmatch(r"hosttune-([a-z][a-z0-9_]{0,63})(-.*)?\.slice", name)
+    return match[1] if match else ""
+
+
 class Matcher:
-    """The rules of a layout, arranged so that thousands of them cost each container little."""
+    """Finds the lanes of containers under one layout."""
 
     def __init__(self, layout: Layout) -> None:
         self._lanes = layout.lanes
         self._by_slice = {lane.slice: lane for lane in layout.lanes}
         self._for_others = [lane for lane in layout.lanes if lane.other_containers]
-        self._globs: dict[tuple[str, str], _Globs] = {}  # by what they look at, and which label
-        for number, lane in enumerate(layout.lanes):
-            for rule in lane.containers:
-                self._globs.setdefault((rule.by, rule.label), _Globs()).add(rule.glob, number)
-        self.has_rules = bool(self._globs or self._for_others)
+        self._rules = RuleIndex(lane.containers for lane in layout.lanes)
+        self.has_rules = any(lane.containers or lane.other_containers for lane in layout.lanes)
 
     def lanes_of(
         self, name: str, image: str, labels: Mapping[str, str], cgroup_parent: str = ""
     ) -> list[Lane]:
-        """Its slice outranks the rules. More than one lane is a conflict."""
+        """A lane's slice outranks the rules. More than one lane means that the rules conflict."""
         if home := self.lane_by_parent(cgroup_parent):
             return [home]
-        texts = [("name", "", name), *(("image", "", form) for form in _spellings(image))]
-        texts += (("label", key, value) for key, value in labels.items())
-        return self._matching(texts) or self._for_others
+        return self._numbered(self._rules.matching(name, image, labels)) or self._for_others
 
     def lanes_by_name(self, name: str) -> list[Lane]:
-        """For a container of which nothing else is known."""
-        return self._matching([("name", "", name)])
+        """Tries only the name rules, for a container whose image and labels are not known."""
+        return self._numbered(self._rules.matching(name, None, {}))
 
     def lane_by_parent(self, cgroup_parent: str) -> Lane | None:
-        """`hosttune-ci.slice`, and `hosttune-ci-build.slice` inside it, are lane ci."""
-        parent = cgroup_parent.rstrip("/").rpartition("/")[2]
-        if not parent.endswith(".slice"):
-            return None
-        return self._by_slice.get("-".join(parent.removesuffix(".slice").split("-")[:2]) + ".slice")
+        """The lane that owns this slice, or a slice above it."""
+        name = lane_of_slice(cgroup_parent) if cgroup_parent else ""
+        return self._by_slice.get(slice_name(name)) if name else None
 
     def needs_inspection(self, listed_image: str) -> bool:
-        """Once a pull moves a tag, a listing gives the image's id, and only inspect its name."""
+        """After a pull moves a tag, the engine lists an image id. Only inspect gives the name."""
         is_an_id = re.fullmatch("(sha256:)?[0-9a-f]{12,64}", listed_image)
-        return bool(is_an_id) and ("image", "") in self._globs
+        return bool(is_an_id) and self._rules.looks_at_images
 
-    def _matching(self, texts: list[tuple[str, str, str]]) -> list[Lane]:
-        numbers = {
-            number
-            for by, label, text in texts
-            if (by, label) in self._globs
-            for number in self._globs[by, label].owners(text)
-        }
-        return [self._lanes[number] for number in sorted(numbers)]
+    def _numbered(self, numbers: list[int]) -> list[Lane]:
+        return [self._lanes[number] for number in numbers]
+
+
+class RuleIndex:
+    """Groups of rules, arranged so that thousands of rules cost each container little."""
+
+    def __init__(self, groups: Iterable[Iterable[ContainerRule]]) -> None:
+        self._names, self._images = _Globs(), _Globs()
+        self._labels: dict[str, _Globs] = {}
+        self.looks_at_images = False
+        for number, rules in enumerate(groups):
+            for rule in rules:
+                if rule.by == "name":
+                    self._names.add(rule.glob, number)
+                elif rule.by == "image":
+                    self._images.add(rule.glob, number)
+                    self.looks_at_images = True
+                else:
+                    self._labels.setdefault(rule.label, _Globs()).add(rule.glob, number)
+
+    def matching(self, name: str, image: str | None, labels: Mapping[str, str]) -> list[int]:
+        """The positions, in rising order, of the groups that have a rule for this container."""
+        numbers = {*self._names.owners(name)}
+        if self.looks_at_images and image is not None:
+            for spelling in _spellings(image):
+                numbers.update(self._images.owners(spelling))
+        for key in self._labels.keys() & labels.keys():
+            numbers.update(self._labels[key].owners(labels[key]))
+        return sorted(numbers)
 
 
 class _Globs:
