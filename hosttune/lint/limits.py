@@ -5,6 +5,7 @@ Size alone cannot: a megabyte of one-letter commands costs more than a whole ord
 
 import resource
 import signal
+import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -26,6 +27,7 @@ READING_SECONDS = 10.0
 SECONDS_PER_FILE = 0.02
 IGNORING_SECONDS = 3.0
 SECONDS_PER_NAME = 0.0003
+_RETRY_SECONDS = 0.05
 
 _Result = TypeVar("_Result")
 
@@ -65,8 +67,9 @@ class Budget:
     def run(self, step: Callable[[], _Result]) -> _Result:
         start = time.process_time()
         try:
-            # It repeats, since Python drops an error that is raised inside a finalizer.
-            signal.setitimer(signal.ITIMER_PROF, max(self._left / 2, 0.001), 0.05)
+            # The signal repeats, because Python drops an exception that is raised inside a
+            # finalizer or a callback of the garbage collector.
+            signal.setitimer(signal.ITIMER_PROF, max(self._left / 2, 0.001), _RETRY_SECONDS)
             return _interruptible(step)
         except _OutOfTime:
             reason = "it takes too long to read"
@@ -98,18 +101,43 @@ def _interrupt(number: int, frame: FrameType | None) -> None:
 @contextmanager
 def enforced() -> Iterator[None]:
     """Lets a `Budget` stop a step that takes too much time or memory."""
+    with _memory_ceiling(), _timer_signal():
+        yield
+
+
+@contextmanager
+def _memory_ceiling() -> Iterator[None]:
     soft, hard = resource.getrlimit(resource.RLIMIT_DATA)
     ceiling = _data_bytes() + MOST_MEMORY
     if soft == resource.RLIM_INFINITY or ceiling < soft:
         with suppress(ValueError, OSError):  # Some sandboxes let no limit be set.
             resource.setrlimit(resource.RLIMIT_DATA, (ceiling, hard))
-    handler = signal.signal(signal.SIGPROF, _interrupt)
     try:
         yield
     finally:
-        signal.signal(signal.SIGPROF, handler)
         with suppress(ValueError, OSError):
             resource.setrlimit(resource.RLIMIT_DATA, (soft, hard))
+
+
+@contextmanager
+def _timer_signal() -> Iterator[None]:
+    report = sys.unraisablehook
+
+    def report_others(dropped: "sys.UnraisableHookArgs") -> None:
+        # A dropped interruption is sent again, so the user need not see its traceback.
+        if dropped.exc_type is not _OutOfTime:
+            report(dropped)
+
+    sys.unraisablehook = report_others
+    handler = signal.signal(signal.SIGPROF, _interrupt)
+    # A process inherits its parent's blocked signals, and a blocked timer would stop nothing.
+    blocked = signal.pthread_sigmask(signal.SIG_UNBLOCK, {signal.SIGPROF})
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, blocked)
+        signal.signal(signal.SIGPROF, handler)
+        sys.unraisablehook = report
 
 
 def _data_bytes() -> int:

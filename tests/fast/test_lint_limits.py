@@ -1,6 +1,11 @@
-"""What lint does at its limits. The tests lower those of time and memory, to meet them soon."""
+"""What lint does at its limits.
+
+No result may depend on the machine's speed. So every test has ample time, but for the one step
+that it wants stopped, and that step is far too long for any machine.
+"""
 
 import contextlib
+import gc
 import json
 import os
 import resource
@@ -8,20 +13,28 @@ import signal
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from click.testing import CliRunner
 
 from hosttune.cli.main import cli
-from hosttune.lint import limits
+from hosttune.lint import limits, project
 
 PIN = "taskset -c 0-3 make\n"
 HEADER = "#!/bin/sh\nnvidia-smi -L\n"
+AMPLE_SECONDS = 3600
 
 
 @pytest.fixture(autouse=True)
 def _in_an_empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(autouse=True)
+def _with_ample_time(monkeypatch):
+    monkeypatch.setattr(limits, "READING_SECONDS", AMPLE_SECONDS)
+    monkeypatch.setattr(limits, "IGNORING_SECONDS", AMPLE_SECONDS)
 
 
 def lint(*arguments):
@@ -89,7 +102,16 @@ def test_a_huge_include_hides_nothing_in_the_file_that_includes_it(name, content
 
 
 def test_a_slow_file_is_stopped_whether_it_is_linted_or_included(monkeypatch):
-    monkeypatch.setattr(limits, "READING_SECONDS", 0.5)
+    scan_file = project.scan_file
+
+    def with_little_time_for_the_slow_file(path, *rest):
+        left, interval = signal.getitimer(signal.ITIMER_PROF)
+        assert left, "the file is read with no timer running"
+        if path == "slow.sh":
+            signal.setitimer(signal.ITIMER_PROF, 0.01, interval)
+        return scan_file(path, *rest)
+
+    monkeypatch.setattr(project, "scan_file", with_little_time_for_the_slow_file)
     Path("slow.sh").write_text(PIN + "a;" * 4_000_000)
     assert outcome() == (3, [], ["slow.sh"])
     Path("z.sh").write_text(". ./slow.sh\n" + PIN)
@@ -102,6 +124,7 @@ def test_a_file_that_takes_too_much_memory_is_stopped():
     Path("a.sh").write_text(PIN)
     program = (
         "from hosttune.lint import limits; limits.MOST_MEMORY = 50 << 20; "
+        f"limits.READING_SECONDS = {AMPLE_SECONDS}; "
         "from hosttune.cli.main import cli; cli(['lint'])"
     )
     variables = {"PYTHONPATH": str(Path(__file__).parents[2])}
@@ -126,6 +149,59 @@ def test_a_step_that_swallows_its_interruption_is_stopped_all_the_same():
         limits.Budget(0.01).run(step)
     assert (resource.getrlimit(resource.RLIMIT_DATA), signal.getsignal(signal.SIGPROF)) == before
     assert signal.getitimer(signal.ITIMER_PROF) == (0, 0)
+
+
+def spin():
+    for _ in range(10**9):
+        pass
+
+
+def test_an_interruption_inside_the_garbage_collector_is_sent_again_and_not_shown(monkeypatch):
+    dropped, entered = [], []
+    monkeypatch.setattr(sys, "unraisablehook", dropped.append)
+
+    def callback(phase, details):
+        if not entered:
+            entered.append(phase)
+            signal.setitimer(signal.ITIMER_PROF, 0.001, signal.getitimer(signal.ITIMER_PROF)[1])
+            spin()
+
+    def step():
+        gc.callbacks.append(callback)
+        gc.collect(0)
+        spin()
+
+    try:
+        with limits.enforced(), pytest.raises(limits.OverLimit):
+            limits.Budget(AMPLE_SECONDS).run(step)
+    finally:
+        gc.callbacks.remove(callback)
+    assert (entered, dropped) == (["start"], [])
+    assert sys.unraisablehook == dropped.append
+
+
+def test_a_timer_signal_that_the_parent_blocked_still_stops_a_step():
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGPROF})
+    try:
+        with limits.enforced():
+            assert signal.SIGPROF not in signal.pthread_sigmask(signal.SIG_BLOCK, ())
+            with pytest.raises(limits.OverLimit):
+                limits.Budget(0.01).run(spin)
+    finally:
+        assert signal.SIGPROF in signal.pthread_sigmask(signal.SIG_SETMASK, before)
+
+
+def test_each_step_may_use_half_of_what_the_earlier_ones_left(monkeypatch):
+    readings = iter([0, 600, 600, 600, 600, 600])
+    monkeypatch.setattr(limits, "time", SimpleNamespace(process_time=lambda: next(readings)))
+    allowed = []
+    monkeypatch.setattr(signal, "setitimer", lambda _, seconds, *rest: allowed.append(seconds))
+    budget = limits.Budget(1000)
+    budget.run(list)
+    budget.run(list)
+    budget.earn(5000)
+    budget.run(list)
+    assert allowed == [500, 0, 200, 0, 500, 0]
 
 
 def test_findings_beyond_the_limit_are_owned_up_to(monkeypatch):
