@@ -10,7 +10,7 @@ from hosttune.doctor.findings import Answers, Finding, edit, sudo, systemctl
 from hosttune.doctor.rivals import RIVAL_UNITS
 from hosttune.errors import Incomplete
 from hosttune.install.unit_files import UNITS
-from hosttune.lint.setters import CAP, POWER_LIMIT, ScriptReader, Setter
+from hosttune.lint.setters import Limit, ScriptReader, Setter
 from hosttune.machine import cron
 from hosttune.machine.host import UnitState
 from hosttune.machine.unit_sources import (
@@ -23,7 +23,8 @@ from hosttune.machine.unit_sources import (
     words_of,
 )
 
-_KEYS = {CAP: "`max_frequency`", POWER_LIMIT: "`power_limit`"}
+_NOUNS = {Limit.CAP: "a frequency cap", Limit.POWER_LIMIT: "a GPU power limit"}
+_KEYS = {Limit.CAP: "`max_frequency`", Limit.POWER_LIMIT: "`power_limit`"}
 _TRIGGERS = (".timer", ".path", ".socket")
 _WHY = "each time it runs it undoes the config, and the next pass undoes it in turn"
 
@@ -40,7 +41,7 @@ def rival_unit(exam: Exam) -> Answers:
         except Incomplete as error:
             yield error
             continue
-        if setters := [s for s in _set_by_unit(reader, name, directives) if s.what in managed]:
+        if setters := [s for s in _set_by_unit(reader, name, directives) if s.limit in managed]:
             found[name] = setters, [*filter(is_command, directives)]
     states = {**exam.host.states([*found])}
     starters = {starter for state in states.values() for starter in state.started_by}
@@ -123,27 +124,29 @@ def _cron_finding(job: str, setters: list[Setter], command: str) -> Finding:
     return Finding(job, f"the cron job {job} {_sets(setters)}", _WHY, fix, command)
 
 
-def _managed(exam: Exam) -> set[str]:
+def _managed(exam: Exam) -> set[Limit]:
     """What the config leaves alone is anyone's to set."""
-    wanted = {CAP: exam.sets_caps, POWER_LIMIT: exam.sets_power_limits}
-    return {what for what, is_set in wanted.items() if is_set}
+    wanted = {Limit.CAP: exam.sets_caps, Limit.POWER_LIMIT: exam.sets_power_limits}
+    return {limit for limit, is_set in wanted.items() if is_set}
 
 
 def _placed(setter: Setter, path: str, line: int) -> Setter:
     return setter if setter.path else setter._replace(path=path, line=line)
 
 
-def _first_of_each(setters: Iterable[Setter], managed: Collection[str]) -> list[Setter]:
-    first: dict[str, Setter] = {}
+def _first_of_each(setters: Iterable[Setter], managed: Collection[Limit]) -> list[Setter]:
+    first: dict[Limit, Setter] = {}
     for setter in setters:
-        if setter.what in managed:
-            first.setdefault(setter.what, setter)
+        if setter.limit in managed:
+            first.setdefault(setter.limit, setter)
     return [*first.values()]
 
 
 def _sets(setters: list[Setter]) -> str:
-    return "sets " + " and ".join(f"{s.what} ({s.how}, at {s.path}:{s.line})" for s in setters)
+    return "sets " + " and ".join(
+        f"{_NOUNS[s.limit]} ({s.how}, at {s.path}:{s.line})" for s in setters
+    )
 
 
 def _move(setters: list[Setter]) -> str:
-    return f"keep the value in the config's {' and '.join(_KEYS[s.what] for s in setters)}"
+    return f"keep the value in the config's {' and '.join(_KEYS[s.limit] for s in setters)}"

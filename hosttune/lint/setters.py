@@ -7,6 +7,7 @@ a value that is computed: whatever the number, something other than hosttune set
 import posixpath
 import re
 from collections.abc import Iterator, Sequence
+from enum import Enum, auto
 from functools import cached_property
 from itertools import dropwhile
 from typing import NamedTuple
@@ -27,7 +28,6 @@ from hosttune.machine import cron
 from hosttune.machine.host import Host
 
 DEEPEST_CALL = 4
-CAP, POWER_LIMIT = "a frequency cap", "a GPU power limit"
 
 _LOCAL_PROGRAMS = ("/usr/local/sbin", "/usr/local/bin")
 _PROGRAMS = (*_LOCAL_PROGRAMS, "/usr/sbin", "/usr/bin")
@@ -44,14 +44,21 @@ _EMPTY_ASSIGNMENT = re.compile(r"""^[ \t]*\w+=(?:""|'')?(?=[ \t]*(?:$|[ \t]#))""
 _BESIDE_SCRIPT = re.compile(rf"^{UNKNOWN}(?=/)")  # as in "$(dirname "$0")/cap.sh"
 
 
+class Limit(Enum):
+    CAP = auto()
+    POWER_LIMIT = auto()
+
+
 class Setter(NamedTuple):
-    what: str  # CAP or POWER_LIMIT
-    how: str
+    """A place that sets a limit."""
+
+    limit: Limit
+    how: str  # the tool or the kernel file that it uses
     path: str = ""  # empty where it is in the command itself
     line: int = 0
 
 
-_WRITES_CAP_FILE = Setter(CAP, "scaling_max_freq")
+_WRITES_CAP_FILE = Setter(Limit.CAP, "scaling_max_freq")
 
 
 class Call(NamedTuple):
@@ -220,8 +227,10 @@ def _commands(text: Text) -> Iterator[tuple[Command, list[Text]]]:
 
 
 def _setter(use: Use) -> Setter | None:
-    what = {notations.FREQUENCY: CAP, notations.WATTS: POWER_LIMIT}.get(use.setting.notation)
-    return Setter(what, use.setting.name) if what else None
+    limit = {notations.FREQUENCY: Limit.CAP, notations.WATTS: Limit.POWER_LIMIT}.get(
+        use.setting.notation
+    )
+    return Setter(limit, use.setting.name) if limit else None
 
 
 def _is_unset(value: Text, scope: Scope) -> bool:

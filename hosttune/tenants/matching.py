@@ -15,7 +15,7 @@ def lane_of_slice(cgroup_parent: str) -> str:
     The slice may be given by its name or by its path.
     """
     name = cgroup_parent.rstrip("/").rpartition("/")[2]
-    match = re.fullmatch(r"hosttune-([a-z][a-z0-9_]{0,63})(-.*)?\.slice", name)
+    match = re.fullmatch(r"hosttune-([a-z][a-z0-9_]{0,63})(?:-.*)?\.slice", name)
     return match[1] if match else ""
 
 
