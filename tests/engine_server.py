@@ -19,6 +19,8 @@ class EngineServer(socketserver.ThreadingUnixStreamServer):
         self.containers = {}
         self.requests = []
         self.warnings = None
+        self.updates = []
+        self.raw_reply = None  # pieces of bytes, sent slowly in the place of a container's reply
         self.stalled = set()  # ids whose calls get no answer
         self.freezes_at = None  # "json" or "update": from the first such call, nothing is answered
         self.is_frozen = self.pings_while_frozen = False
@@ -72,11 +74,15 @@ class Handler(BaseHTTPRequestHandler):
             return self.reply(400, {"message": "this API version is not served"})
         if path == "/events":
             return self.stream()
+        if path == "/info":
+            return self.reply(200, {"CgroupDriver": "systemd"})
         if path == "/containers/json":
             ids = json.loads(parse_qs(url.query).get("filters", ["{}"])[0]).get("id")
             found = [c for c in [*server.containers.values()] if not ids or c["Id"] in ids]
             return self.reply(200, [*map(listed, found)])
         container_id, verb = re.fullmatch("/containers/(.*)/(json|update)", path).groups()
+        if server.raw_reply is not None:
+            return self.trickle(server.raw_reply)
         if container_id in server.stalled:
             return server.closing.wait()
         if not (container := server.containers.get(container_id)):
@@ -86,6 +92,9 @@ class Handler(BaseHTTPRequestHandler):
         if server.dies:
             self.close_connection = True
             return server.dies()
+        if self.headers["Content-Type"] != "application/json":
+            return self.reply(400, {"message": "unsupported Content-Type header"})
+        server.updates.append(json.loads(body))
         container["HostConfig"] |= {} if server.warnings else json.loads(body)
         server.updated.release()
         return self.reply(200, {"Warnings": server.warnings})
@@ -100,13 +109,20 @@ class Handler(BaseHTTPRequestHandler):
         self.end_headers()
         self.wfile.write(data)
 
+    def trickle(self, pieces):
+        self.close_connection = True
+        for piece in pieces:
+            self.wfile.write(piece)
+            self.server.closing.wait(0.05)
+
     def stream(self):
         self.send_response(200)
         self.send_header("Transfer-Encoding", "chunked")
         self.end_headers()
         while event := self.server.events.get():
             data = json.dumps(event).encode() + b"\n"
-            self.wfile.write(b"%x\r\n%s\r\n" % (len(data), data))
+            for chunk in (data[:9], data[9:]):  # a chunk need not hold a whole event
+                self.wfile.write(b"%x\r\n%s\r\n" % (len(chunk), chunk))
         self.close_connection = True
 
     def log_message(self, *_):

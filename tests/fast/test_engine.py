@@ -1,14 +1,19 @@
-"""The Docker port and the daemon, with the real SDK against a server that the test starts."""
+"""The Docker port and the daemon, against a server that the test starts."""
+
+import itertools
+import os
+import socket
 
 import pytest
 
 from hosttune.controls import containers
+from hosttune.cpuset import CpuSet
 from hosttune.engine import daemon
 from hosttune.engine.apply import apply
 from hosttune.engine.survey import Request
 from hosttune.errors import Incomplete, Level, NoAnswer
 from hosttune.machine.live import docker as engine
-from hosttune.machine.ports import Unit
+from hosttune.machine.ports import CPUS, MEMORY_NODES, Unit
 from tests.fast.running_daemon import RunningDaemon
 
 CI = "4-15,20-31"
@@ -54,6 +59,60 @@ def test_a_discarded_pin_is_a_failure(box, machine, server):
     server.warnings = ["Your kernel does not support cpuset. Cpuset discarded."]
     (error,) = run(box, machine)
     assert "Docker discarded the pin" in error
+
+
+@pytest.mark.parametrize("name", ["Docker", "Podman"])
+def test_an_update_names_only_the_pin_and_what_podman_would_forget(machine, server, name):
+    policy = {"RestartPolicy": {"Name": "always"}}
+    job = server.add("job", **policy)
+    machine.containers.name = name
+    machine.containers.pin(job, CPUS, CpuSet([1, 2]))
+    machine.containers.pin(job, MEMORY_NODES, CpuSet([0]))
+    kept = policy if name == "Podman" else {}
+    assert server.updates == [{"CpusetCpus": "1-2", **kept}, {"CpusetMems": "0", **kept}]
+
+
+def test_a_missing_container_is_gone_to_a_look_and_an_error_to_a_pin(machine):
+    assert machine.containers.cgroup_driver() == "systemd"
+    assert machine.containers.inspect("no such id") is None
+    with pytest.raises(Incomplete, match="Docker answered: No such container"):
+        machine.containers.pin("no such id", CPUS, CpuSet([1]))
+
+
+@pytest.mark.parametrize(
+    ("reply", "message"),
+    [
+        (b'HTTP/1.1 500 Oops\r\n\r\n{"message": "disk full"}', "answered: disk full"),
+        (b"HTTP/1.1 403 Oops\r\n\r\nnot allowed\n", "answered: not allowed"),
+        (b"HTTP/1.1 500 Oops\r\n\r\n[1]", "answered: [1]"),
+        (b"HTTP/1.1 502 Bad Gateway\r\n\r\n", "answered: 502 Bad Gateway"),
+        (b"HTTP/1.1 200 OK\r\n\r\n<html>", "cannot be reached: Expecting value"),
+        (b"HTTP/1.1 200 OK\r\nContent-Length: 9\r\n\r\n{", "cannot be reached: IncompleteRead"),
+        (b"hello", "cannot be reached: hello"),
+        (b"", "cannot be reached: Remote end closed"),
+    ],
+)
+def test_a_bad_reply_is_explained(machine, server, reply, message):
+    server.raw_reply = [reply]
+    with pytest.raises(Incomplete) as caught:
+        machine.containers.inspect("job")
+    assert str(caught.value).startswith(f"Docker {message}")
+
+
+def test_a_reply_that_trickles_for_ever_misses_the_deadline(machine, server, monkeypatch):
+    monkeypatch.setattr(engine, "DEADLINE_SECONDS", 1)
+    server.raw_reply = itertools.chain([b"HTTP/1.1 200 OK\r\n\r\n"], itertools.repeat(b" "))
+    with pytest.raises(NoAnswer):
+        machine.containers.inspect("job")
+
+
+def test_a_socket_that_needs_root_says_so(machine, monkeypatch):
+    def refuse(*_):
+        raise PermissionError(13, os.strerror(13))
+
+    monkeypatch.setattr(socket.socket, "connect", refuse)
+    with pytest.raises(Incomplete, match=r"cannot be reached: Permission denied.*with sudo"):
+        machine.containers.list()
 
 
 def test_a_container_that_never_answers_costs_only_itself(box, machine, server, monkeypatch):

@@ -1,5 +1,6 @@
-"""The engine's HTTP API on a Unix socket. Each call has its own connection, so threads may share it.
+"""The engine's HTTP API on a Unix socket.
 
+Each call has a connection of its own, so threads can share one Api.
 A call raises ErrorReply, TimeoutError, or one of BROKEN.
 """
 
