@@ -8,9 +8,9 @@ def main() -> None:
     gc.disable()
     try:
         if sys.argv[1:] == ["apply"]:
-            from hosttune.cli.lifetime import exit_code_of
+            from hosttune.cli.lifetime import exit_at_once, exit_code_of
 
-            sys.exit(exit_code_of(lambda: import_module("hosttune.cli.bare_apply").command()))
+            exit_at_once(exit_code_of(lambda: import_module("hosttune.cli.bare_apply").command()))
         from hosttune.cli.main import cli
 
         cli(prog_name="hosttune")

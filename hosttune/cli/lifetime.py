@@ -1,8 +1,11 @@
 """What surrounds every command: the collector's start, and the exit code for each way to end."""
 
 import gc
+import os
 import sys
 from collections.abc import Callable
+from contextlib import suppress
+from typing import NoReturn
 
 from hosttune.cli.output import log_problems
 from hosttune.errors import Exit, HosttuneError
@@ -35,3 +38,11 @@ def exit_code_of(
         # Python's own status for a crash is 1, which would read as "drift".
         sys.excepthook(*sys.exc_info())
     return int(Exit.INCOMPLETE)
+
+
+def exit_at_once(code: int) -> NoReturn:
+    """Skips the interpreter's work of freeing every module, which the kernel does faster."""
+    for stream in filter(None, (sys.stdout, sys.stderr)):
+        with suppress(OSError):
+            stream.flush()
+    os._exit(code)

@@ -17,7 +17,9 @@ def keep_off_the_host(event, arguments):
         forbidden = not isinstance(path, int | None) and os.fsdecode(path).startswith(HOST_FOLDERS)
     elif event == "socket.connect":
         forbidden = not str(arguments[1]).startswith(tempfile.gettempdir())
-    elif event in ("subprocess.Popen", "os.exec"):
+    elif event == "ctypes.dlopen":
+        forbidden = "nvidia" in str(arguments[0])
+    elif event in ("subprocess.Popen", "os.exec", "os.posix_spawn"):
         words = [os.path.basename(os.fsdecode(word)) for word in arguments[1]]
         is_live = "hosttune" in words and not {"--machine", "--help", "lint", "demo"} & {*words}
         forbidden = words[0] in HOST_PROGRAMS or is_live

@@ -8,7 +8,8 @@ import pytest
 
 from tests.fast.box import ROOT
 
-# The real entry point, with a recording in the live machine's place.
+# The real entry point, with a recording in the live machine's place. It prints whether it expects
+# GPUs, and "click" if it imports that.
 PROGRAM = """
 import os, sys
 import hosttune.machine.live
@@ -18,19 +19,21 @@ from hosttune.machine.recorded.format import load_recording
 from tests.fast.guard import keep_off_the_host
 
 sys.addaudithook(keep_off_the_host)
-hosttune.machine.live.LiveMachine = lambda: RecordedMachine(load_recording(os.environ["RECORDING"]))
-try:
-    main()
-finally:
-    print("click" in sys.modules, end="")
+machine = RecordedMachine(load_recording(os.environ["RECORDING"]))
+hosttune.machine.live.LiveMachine = lambda: machine
+machine.lock_with_head_start = lambda expects_gpus: print(expects_gpus) or machine.state.lock()
+sys.addaudithook(lambda event, what: (event, *what[:1]) == ("import", "click") and print("click"))
+main()
 """
 
 
-def run(box, *options):
+def run(box, *options, **more):
     variables = {"HOSTTUNE_CONFIG": str(box.config_path), "RECORDING": str(box.path)}
     program = [sys.executable, "-c", PROGRAM, "apply", *options]
     environment = os.environ | variables
-    return subprocess.run(program, capture_output=True, text=True, env=environment, cwd=ROOT)
+    return subprocess.run(
+        program, capture_output=True, text=True, env=environment, cwd=ROOT, **more
+    )
 
 
 @pytest.mark.parametrize(
@@ -47,6 +50,7 @@ def test_it_logs_and_exits_alike(box, prepare, code, logged):
     prepare(box)
     bare, parsed = run(box), run(box, "--format", "text")
     assert logged in bare.stderr
+    assert "click" in bare.stdout
     assert (bare.returncode, bare.stderr) == (parsed.returncode, parsed.stderr)
     assert bare.returncode == code
 
@@ -54,4 +58,17 @@ def test_it_logs_and_exits_alike(box, prepare, code, logged):
 def test_a_quiet_one_never_imports_click(box):
     box.apply()
     quiet = run(box)
-    assert (quiet.returncode, quiet.stderr, quiet.stdout) == (0, "", "False")
+    assert (quiet.returncode, quiet.stderr, quiet.stdout) == (0, "", "True\n")
+
+
+def test_no_gpus_are_expected_where_only_a_comment_names_them(box):
+    box.config("lanes: {ci: {cores: 0-1}}\n# gpus:\n")
+    box.apply()
+    assert run(box).stdout == "False\n"
+
+
+def test_a_config_that_comes_through_a_pipe_is_read_whole(box):
+    text = box.config_path.read_text()
+    box.config_path = "/dev/stdin"
+    piped = run(box, input=text)
+    assert (piped.returncode, "power_limit 600 W -> 400 W" in piped.stderr) == (0, True)

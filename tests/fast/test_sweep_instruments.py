@@ -8,7 +8,7 @@ import psutil
 import pytest
 
 from hosttune.errors import Incomplete
-from hosttune.machine.live import nvml, workload
+from hosttune.machine.live import nvml_watch, workload
 from hosttune.machine.live.instruments import LiveInstruments
 
 PYNVML = """
@@ -46,7 +46,7 @@ def nvmlDeviceGetComputeRunningProcesses_v3(n): return [types.SimpleNamespace(pi
 def driver(tmp_path, monkeypatch):
     (tmp_path / "pynvml.py").write_text(PYNVML)
     monkeypatch.setattr(sys, "path", [str(tmp_path), *sys.path])
-    monkeypatch.setattr(nvml, "SAMPLE_SECONDS", 0.4)
+    monkeypatch.setattr(nvml_watch, "SAMPLE_SECONDS", 0.4)
 
 
 def test_one_child_takes_every_sample_and_a_bad_card_hides_no_other(driver):

@@ -1,10 +1,17 @@
 """The machine that hosttune runs on. A port is imported when it is first used."""
 
 import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 from hosttune.machine.live.files import LiveFiles, LiveState
-from hosttune.machine.ports import Containers, Gpus, Units
+from hosttune.machine.ports import Containers
+
+if TYPE_CHECKING:
+    from hosttune.machine.live.nvml import Nvml
+    from hosttune.machine.live.systemd import Systemd
 
 
 class LiveClock:
@@ -27,8 +34,24 @@ class LiveMachine:
         self.state = LiveState()
         self.clock = LiveClock()
 
+    @contextmanager
+    def lock_with_head_start(self, expects_gpus: bool) -> Iterator[None]:
+        """Takes the lock, and starts a pass's slow children while the pass is still being imported.
+
+        It may fork, so it is only for a process that has no threads.
+        """
+        with ExitStack() as stack:
+            if expects_gpus:
+                self.gpus.fork_ahead()
+                stack.callback(self.gpus.drop_unused_child)
+            stack.enter_context(self.state.lock())
+            # Only now, or another pass could change a pin after systemd has answered.
+            self.units.ask_ahead()
+            stack.callback(self.units.drop_unused_answer)
+            yield
+
     @cached_property
-    def units(self) -> Units:
+    def units(self) -> "Systemd":
         from hosttune.machine.live.systemd import Systemd
 
         return Systemd()
@@ -40,7 +63,7 @@ class LiveMachine:
         return Engine(self.files, self.units)
 
     @cached_property
-    def gpus(self) -> Gpus:
+    def gpus(self) -> "Nvml":
         from hosttune.machine.live.nvml import Nvml
 
         return Nvml(is_writer=lambda: self.state.locked)

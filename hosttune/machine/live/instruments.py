@@ -9,7 +9,7 @@ from contextlib import AbstractContextManager, closing, contextmanager, suppress
 import psutil
 
 from hosttune.machine.instruments import GpuWatch, Temperature, ThreadTime, Workload
-from hosttune.machine.live.nvml import UsageWatch
+from hosttune.machine.live.nvml_watch import UsageWatch
 
 # Not acpitz, which on many boards is a constant: a limit on it would protect nothing.
 _CPU_SENSORS = ("coretemp", "k10temp", "zenpower", "x86_pkg_temp", "cpu", "soc_thermal")

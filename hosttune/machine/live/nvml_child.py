@@ -1,6 +1,6 @@
-"""A program of its own: takes one JSON order, gives each card a thread, prints one JSON reply.
+"""A program of its own: reads one JSON order, gives each card a thread, prints one JSON reply.
 
-Ordered to watch, it also prints the cards' usage once at the start and for each line on stdin.
+Ordered to watch, it also prints the cards' usage once at the start and for each further line.
 """
 
 import fcntl
@@ -12,7 +12,8 @@ import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import partial
-from typing import Any
+from importlib import import_module
+from typing import Any, NoReturn
 
 Reply = dict[str, Any]
 
@@ -29,12 +30,13 @@ _REASONS = {
 
 
 class Session:
-    def __init__(self, order: Mapping[str, Any]) -> None:
+    def __init__(self, order: Mapping[str, Any], requests: Iterator[str]) -> None:
         sys.path[:] = order["path"]
         import pynvml
 
         self.nvml = pynvml
         self.order = order
+        self.requests = requests
         self.stuck = False
         self.threads: dict[str, threading.Thread] = {}
 
@@ -60,8 +62,8 @@ class Session:
         seconds, request = self.order["card_seconds"], "\n"  # the first look may wake a card
         while request:
             jobs = {str(n): partial(self.usage, n, "pids" in request) for n in range(count)}
-            print(json.dumps(_by_card(self.within(seconds, jobs))), flush=True)
-            seconds, request = self.order["watch"], sys.stdin.readline()
+            _send(_by_card(self.within(seconds, jobs)))
+            seconds, request = self.order["watch"], next(self.requests, "")
 
     def start(self) -> Reply:
         self.nvml.nvmlInit()
@@ -178,7 +180,28 @@ def _by_card(replies: Mapping[str, Reply]) -> Reply:
     return {"cards": [{**reply, "number": int(n)} for n, reply in replies.items()]}
 
 
-if __name__ == "__main__":
-    with suppress(BrokenPipeError):  # nobody listens to the end of a watch
-        print(json.dumps(Session(json.loads(sys.argv[1])).run()), flush=True)
+def _send(reply: Reply) -> None:
+    with open(1, "w", encoding="ascii", closefd=False) as output:
+        print(json.dumps(reply), file=output)
+
+
+def _close_inherited_files() -> None:
+    """A child that is stuck in the driver would keep them open, with any lock that is on them."""
+    with suppress(OSError):
+        os.closerange(3, max(map(int, os.listdir("/proc/self/fd"))) + 1)
+
+
+def main(has_path: bool) -> NoReturn:
+    """A forked child has hosttune's `sys.path` already. Any other gets it with its order."""
+    _close_inherited_files()
+    if has_path:
+        import_module("pynvml")
+    # Nobody listens to the end of a watch.
+    with open(0, encoding="ascii") as requests, suppress(BrokenPipeError):
+        if order := next(requests, ""):
+            _send(Session(json.loads(order), requests).run())
     os._exit(0)  # without running the library's destructors beside a hung call
+
+
+if __name__ == "__main__":
+    main(has_path=False)

@@ -1,15 +1,21 @@
 """systemd, through its own command-line tools."""
 
 import os
-import subprocess
+import time
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 
 from hosttune.cpuset import CpuSet
 from hosttune.errors import Incomplete, NoAnswer
+from hosttune.machine.live.child import Child, spawn
 from hosttune.machine.ports import CPUS, MEMORY_NODES, Unit
 
 DEADLINE_SECONDS = 20
+# A slow GPU can hold a pass up for long, and an answer from before that is too old to act on.
+FRESH_SECONDS = 3
+RUNTIME_DROP_INS = "/run/systemd/system.control"
 
+_SYSTEMCTL = ("systemctl", "--no-pager", "--no-ask-password")
 _PINS = {CPUS: "AllowedCPUs", MEMORY_NODES: "AllowedMemoryNodes"}
 _SHOWN = (
     *("LoadState", "ActiveState", "ControlGroup", "NextElapseUSecRealtime", "CPUAffinity"),
@@ -18,6 +24,20 @@ _SHOWN = (
 
 
 class Systemd:
+    def __init__(self) -> None:
+        self._ahead: _Question | None = None
+
+    def ask_ahead(self) -> None:
+        """Asks about the units that have pins, so that the answer is there for the next `show`."""
+        with suppress(OSError, Incomplete):
+            if units := _pinned_units():
+                self._ahead = _Question(units, _SHOWN)
+
+    def drop_unused_answer(self) -> None:
+        if self._ahead:
+            self._ahead.child.abandon()
+            self._ahead = None
+
     @property
     def available(self) -> bool:
         return os.path.isdir("/run/systemd/system")
@@ -39,25 +59,62 @@ class Systemd:
                 affinity=CpuSet.parse_or_empty(values.get("CPUAffinity")),
                 slice="" if values.get("ControlGroup") else values.get("Slice", ""),
             )
-            for name, values in properties(names, _SHOWN).items()
+            for name, values in self._properties(names).items()
         }
 
     def pin(self, name: str, setting: str, value: CpuSet) -> None:
+        self.drop_unused_answer()
         systemctl("set-property", "--runtime", "--", name, f"{_PINS[setting]}={value}")
+
+    def _properties(self, units: Sequence[str]) -> dict[str, dict[str, str]]:
+        ahead = self._ahead
+        try:
+            if units and ahead and ahead.is_fresh() and {*units} <= {*ahead.units}:
+                answer = ahead.answer()
+                return {unit: answer[unit] for unit in units}
+        except NoAnswer:
+            raise
+        except Incomplete:
+            pass  # a unit that is no concern of this pass may have caused it
+        finally:
+            self.drop_unused_answer()
+        return properties(units, _SHOWN)
+
+
+class _Question:
+    """One `systemctl show`, however many units. It runs while its caller does other work."""
+
+    def __init__(self, units: Sequence[str], names: Sequence[str]) -> None:
+        self.units = units
+        self.asked_at = time.monotonic()
+        wanted = "--property=" + ",".join(["Id", *names])
+        self.child = _start([*_SYSTEMCTL, "show", wanted, "--", *units])
+
+    def is_fresh(self) -> bool:
+        return time.monotonic() - self.asked_at < FRESH_SECONDS
+
+    def answer(self) -> dict[str, dict[str, str]]:
+        blocks = _output(self.child, "systemctl", DEADLINE_SECONDS).strip("\n").split("\n\n")
+        if len(blocks) != len(self.units):
+            raise Incomplete(f"systemctl described {len(blocks)} of {len(self.units)} units")
+        return {
+            unit: dict(line.partition("=")[::2] for line in block.splitlines())
+            for unit, block in zip(self.units, blocks, strict=True)
+        }
 
 
 def properties(units: Sequence[str], names: Sequence[str]) -> dict[str, dict[str, str]]:
-    """One call, however many units."""
-    if not units:
-        return {}
-    output = systemctl("show", "--property=" + ",".join(["Id", *names]), "--", *units)
-    blocks = output.strip("\n").split("\n\n")
-    if len(blocks) != len(units):
-        raise Incomplete(f"systemctl described {len(blocks)} of {len(units)} units")
-    return {
-        unit: dict(line.partition("=")[::2] for line in block.splitlines())
-        for unit, block in zip(units, blocks, strict=True)
-    }
+    return _Question(units, names).answer() if units else {}
+
+
+def _pinned_units() -> list[str]:
+    """`set-property --runtime` leaves a drop-in that is named after the property."""
+    return [
+        folder.removesuffix(".d")
+        for folder in os.listdir(RUNTIME_DROP_INS)
+        if folder.endswith((".slice.d", ".service.d"))
+        and os.path.exists(f"{RUNTIME_DROP_INS}/{folder}/50-{_PINS[CPUS]}.conf")
+    ]
 
 
 def enter_slice(slice_name: str, pid: int, description: str) -> str:
@@ -78,26 +135,27 @@ def enter_slice(slice_name: str, pid: int, description: str) -> str:
 
 
 def systemctl(*arguments: str, deadline: float = DEADLINE_SECONDS) -> str:
-    return _call(["systemctl", "--no-pager", "--no-ask-password", *arguments], deadline)
+    return _call([*_SYSTEMCTL, *arguments], deadline)
 
 
 def _call(command: Sequence[str], deadline: float = DEADLINE_SECONDS) -> str:
+    return _output(_start(command), command[0], deadline)
+
+
+def _start(command: Sequence[str]) -> Child:
     # systemctl reports its own exit on NOTIFY_SOCKET, which is the daemon's to use.
     environment = {name: value for name, value in os.environ.items() if name != "NOTIFY_SOCKET"}
     try:
-        done = subprocess.run(
-            command,
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            encoding="utf-8",
-            errors="replace",
-            timeout=deadline,
-            env=environment,
-        )
-    except subprocess.TimeoutExpired:
-        raise NoAnswer(f"{command[0]} did not answer within {deadline:g} s") from None
+        return spawn(command, environment)
     except OSError as error:
         raise Incomplete(f"{command[0]} cannot be run: {error.strerror}") from None
-    if done.returncode:
-        raise Incomplete(f"{command[0]}: {' '.join(done.stderr.split()) or 'failed'}")
-    return done.stdout
+
+
+def _output(child: Child, program: str, deadline: float) -> str:
+    child.finish(deadline)
+    if child.status is None:
+        raise NoAnswer(f"{program} did not answer within {deadline:g} s")
+    if child.status:
+        reason = " ".join(child.errors.decode(errors="replace").split())
+        raise Incomplete(f"{program}: {reason or 'failed'}")
+    return child.output.decode(errors="replace")
