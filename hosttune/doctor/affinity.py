@@ -1,4 +1,4 @@
-"""A process's affinity narrows its cpuset, and shows in no cgroup file."""
+"""Checks for a CPU affinity that keeps a tenant off part of its lane. No cgroup file shows it."""
 
 import shlex
 
@@ -12,7 +12,7 @@ from hosttune.machine.docker_packagings import SNAP, USUAL
 from hosttune.machine.ports import CPUS
 from hosttune.machine.unit_sources import in_force
 
-# A container's first process descends from these.
+# A container's processes descend from these services, and inherit their affinity.
 _ENGINE_UNITS = ("containerd.service", USUAL.service, SNAP.service)
 _WHY = "a pin cannot widen an affinity, so the tenant loses part of its lane while `check` passes"
 
@@ -23,8 +23,8 @@ def narrow_affinity(exam: Exam) -> Answers:
     narrowed: list[tuple[Tenant, CpuSet]] = []
     for tenant in workloads(exam):
         try:
-            if reach := _narrow_reach(exam, tenant):
-                narrowed.append((tenant, reach))
+            if usable := _narrowed_cpus(exam, tenant):
+                narrowed.append((tenant, usable))
         except Incomplete as error:
             yield error
     yield from exam.engine.unread if exam.lanes else ()
@@ -34,60 +34,63 @@ def narrow_affinity(exam: Exam) -> Answers:
     states = host.states(sorted({*suspects})) if exam.machine.units.available else {}
     affinities = {name: state.affinity for name, state in states.items() if state.affinity}
 
-    # The setting counts even where the unit is stopped, or the kernel has overruled it for now.
+    # CPUAffinity= is reported even if no process shows it now, since it returns at the next start.
     lanes = {t.name: t.lane for t, _ in narrowed if not t.container} | named
-    told = set()
+    reported = set()
     for name, lane in lanes.items():
         if name in affinities and not lane.cpus <= affinities[name]:
-            told |= {name, exam.named_units[name].id if name in named else name}
+            reported |= {name, exam.named_units[name].id if name in named else name}
             saw = f"{name} has CPUAffinity={affinities[name]}, and lane {lane.name} is {lane.cpus}"
             yield _from_unit(exam, name, saw, name)
-    for tenant, reach in narrowed:
-        if tenant.name not in told:
-            yield _inherited(exam, tenant, reach, affinities)
+    for tenant, usable in narrowed:
+        if tenant.name not in reported:
+            yield _inherited(exam, tenant, usable, affinities)
 
 
-def _narrow_reach(exam: Exam, tenant: Tenant) -> CpuSet:
-    """Where all its threads together may run, if that leaves out some of its lane.
+def _narrowed_cpus(exam: Exam, tenant: Tenant) -> CpuSet:
+    """The CPUs that the tenant's threads can use between them, or none if that is its whole lane.
 
-    So a program that pins each of its workers to one of the lane's CPUs is not narrowed.
+    The threads are taken together, so that a program which pins one worker to each CPU of its lane
+    is not reported.
     """
     granted = cgroups.effective(exam.files, tenant.cgroup, CPUS)
     wanted = (tenant.lane.cpus & granted) - exam.topology.isolated
-    reach, unseen = EMPTY, set()
+    usable, unseen = EMPTY, set()
     for thread in processes.threads_in(exam.files, tenant.cgroup):
         if cpus := processes.affinity(exam.files, thread):
-            reach |= cpus
+            usable |= cpus
         else:
             unseen.add(thread)
-        if wanted <= reach:
+        if wanted <= usable:
             return EMPTY
     if unseen and unseen & {*processes.threads_in(exam.files, tenant.cgroup)}:
         raise Incomplete(f"the processes of {tenant.subject} cannot be seen", "run it with sudo")
-    return reach
+    return usable
 
 
-def _inherited(exam: Exam, tenant: Tenant, reach: CpuSet, affinities: dict[str, CpuSet]) -> Finding:
+def _inherited(
+    exam: Exam, tenant: Tenant, usable: CpuSet, affinities: dict[str, CpuSet]
+) -> Finding:
     lane = tenant.lane
-    saw = f"{tenant.subject} may run only on {reach} of lane {lane.name} ({lane.cpus})"
+    saw = f"{tenant.subject} may run only on {usable} of lane {lane.name} ({lane.cpus})"
     restart = (
         shlex.join(["docker", "restart", tenant.name])
         if tenant.container
         else systemctl("restart", tenant.name)
     )
     for unit in _ENGINE_UNITS if tenant.container else ():
-        if reach <= affinities.get(unit, EMPTY):
+        if usable <= affinities.get(unit, EMPTY):
             saw += f", which it inherits from CPUAffinity={affinities[unit]} in {unit}"
             finding = _from_unit(exam, unit, saw, tenant.name)
             return finding._replace(command=f"{finding.command} && {restart}")
     init = processes.affinity(exam.files, "1")
-    if reach <= init and not lane.cpus - exam.topology.isolated <= init:
+    if usable <= init and not lane.cpus - exam.topology.isolated <= init:
         saw += f", which it inherits from process 1 ({init})"
         fix = "remove CPUAffinity= from system.conf, or systemd.cpu_affinity= from the kernel's "
         fix += "command line, and reboot"
         return Finding(tenant.name, saw, _WHY, fix, edit("/etc/systemd/system.conf"))
     fix = "restart it without taskset, numactl or an affinity option; `hosttune lint` finds those"
-    if tenant.name.endswith(".scope"):  # nothing can start a scope again
+    if tenant.name.endswith(".scope"):  # systemd cannot restart a scope.
         tasks = shlex.quote(f"{cgroups.ROOT}{tenant.cgroup}/cgroup.procs")
         restart = f"sudo xargs -n1 taskset -apc {exam.topology.online} <{tasks}"
     return Finding(tenant.name, saw, _WHY, fix, restart)

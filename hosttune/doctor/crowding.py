@@ -1,4 +1,4 @@
-"""Lanes that have less to give than their tenants count on."""
+"""Checks for lanes that give less CPU than their tenants expect."""
 
 import shlex
 
@@ -43,7 +43,10 @@ def oversubscribed(exam: Exam) -> Answers:
 
 
 def _quota(exam: Exam, tenant: Tenant) -> tuple[Tenant, float]:
-    """A slice of the lane that has a quota of its own counts once, in place of its members."""
+    """The tenant or slice that holds the quota, and the quota in CPUs, which is 0 for none.
+
+    A quota on a slice limits all its members together, so it counts once in their place.
+    """
     for parent in reversed([*cgroups.ancestors(tenant.cgroup)]):
         in_lane = exam.lane_around(parent) == tenant.lane
         if in_lane and (quota := counters.quota(exam.files, parent)):
@@ -56,7 +59,7 @@ def _set_quota(tenant: Tenant, percent: int) -> str:
     if not tenant.container:
         return systemctl("set-property --runtime", tenant.name) + f" CPUQuota={percent}%"
     if tenant.container.legacy_gpu:
-        return ""  # an update could cut it off from its GPU
+        return ""  # `docker update` could cut this container off from its GPU.
     return shlex.join(["docker", "update", "--cpus", f"{percent / 100:g}", tenant.name])
 
 

@@ -33,8 +33,11 @@ def masking_drop_in(exam: Exam) -> Answers:
 def _overruling(
     directives: list[Directive], key: str, fragment: str | None
 ) -> Iterator[tuple[Directive, str]]:
-    """Last first. Lines add up, and an empty one clears those before it."""
-    name = f"50-{key}.conf"  # what `systemctl set-property` writes
+    """Each line that changes hosttune's pin at a reload, last line first, with its effect in words.
+
+    systemd adds up the lines of one key, and an empty value clears the lines before it.
+    """
+    name = f"50-{key}.conf"  # `systemctl set-property` writes the pin to this file.
     ours = [d for d in directives if d.path.startswith(RUNTIME_CONTROL) and _name(d) == name]
     # Before systemd 251.18, 252.12 and 253.6, that file does not start with an empty line.
     ours_clears = not ours or not ours[0].value
@@ -59,7 +62,8 @@ def _name(directive: Directive) -> str:
 def _finding(exam: Exam, unit: str, lane: str, directive: Directive, effect: str) -> Finding:
     path, key = directive.path, directive.key
     if path.startswith(PERSISTENT_CONTROL):
-        fix, command = "remove the file", sudo("rm", path)  # even an empty one would mask
+        # The file must go, because even an empty one hides hosttune's file of the same name.
+        fix, command = "remove the file", sudo("rm", path)
     else:
         fix, command = "remove the line", sudo("sed", "-i", rf"/^\s*{key}\s*=/d", path)
     return Finding(

@@ -31,7 +31,7 @@ _WHY = "each time it runs it undoes the config, and the next pass undoes it in t
 
 def rival_unit(exam: Exam) -> Answers:
     sources, reader = exam.sources, ScriptReader(exam.host)
-    if not (managed := _managed(exam)):
+    if not (managed := _limits_in_config(exam)):
         return
     services = {name for name in exam.machine.units.list() if name.endswith(".service")}
     found: dict[str, tuple[list[Setter], list[Directive]]] = {}
@@ -57,22 +57,24 @@ def _unit_finding(
 ) -> Finding:
     first = _first_of_each(setters, _KEYS)
     started = f", started by {', '.join(triggers)}," if triggers else ""
-    saw = f"{name}{started} {_sets(first)}"
-    # Only a unit that plainly does nothing else may be stopped: it could be production.
+    saw = f"{name}{started} {_describe(first)}"
+    # Suggest disabling a unit only if it does nothing else, since it could be a real service.
     if {(d.path, d.line) for d in commands} <= {(s.path, s.line) for s in setters} and not any(
         re.search("[;&]", directive.value) for directive in commands
     ):
         command = systemctl("disable --now", *triggers, name)
-        return Finding(name, saw, _WHY, f"{_move(first)}, and switch the unit off", command, True)
+        return Finding(
+            name, saw, _WHY, f"{_advice_to_move(first)}, and switch the unit off", command, True
+        )
     paths = [*dict.fromkeys(setter.path for setter in first)]
     reloads = any(directive.path in paths for directive in commands)
     steps = [*map(edit, paths), *([systemctl("daemon-reload")] if reloads else [])]
-    fix = f"{_move(first)}, and take it out of the unit's work"
+    fix = f"{_advice_to_move(first)}, and take it out of the unit's work"
     return Finding(name, saw, _WHY, fix, " && ".join(steps), reloads)
 
 
 def _what_starts(name: str, states: Mapping[str, UnitState]) -> list[str] | None:
-    """Its live timers, paths and sockets. None if nothing runs the unit at all."""
+    """The timers, paths and sockets that start the unit, or None if nothing runs it at all."""
     state = states[name]
     live = [each for each in state.started_by if states[each].active or states[each].enabled]
     triggers = [each for each in live if each.endswith(_TRIGGERS)]
@@ -87,7 +89,7 @@ def _set_by_unit(reader: ScriptReader, name: str, directives: list[Directive]) -
     for directive in filter(is_command, directives):
         for setter in reader.setters(as_shell(name, directive.value), variables, folder):
             if not reader.allows(directive.path, directive.line):
-                yield _placed(setter, directive.path, directive.line)
+                yield _with_location(setter, directive.path, directive.line)
 
 
 def _as_shell_variables(environment: str) -> str:
@@ -98,7 +100,7 @@ def _as_shell_variables(environment: str) -> str:
 def rival_cron(exam: Exam) -> Answers:
     host = exam.host
     reader = ScriptReader(host)
-    if not (managed := _managed(exam)):
+    if not (managed := _limits_in_config(exam)):
         return
     tables = {cron.SYSTEM_TABLE: ""}
     for folder in (cron.SYSTEM_TABLES, *cron.USER_TABLES):
@@ -109,7 +111,10 @@ def rival_cron(exam: Exam) -> Answers:
             yield error
     for path, user in tables.items():
         for job in cron.jobs(reader.read(path) or "", names_user=not user):
-            found = (_placed(s, path, job.line) for s in reader.setters(job.command, job.variables))
+            found = (
+                _with_location(s, path, job.line)
+                for s in reader.setters(job.command, job.variables)
+            )
             if (setters := _first_of_each(found, managed)) and not reader.allows(path, job.line):
                 command = sudo("crontab", "-u", user, "-e") if user else edit(path)
                 yield _cron_finding(f"{path}:{job.line}", setters, command)
@@ -120,17 +125,17 @@ def rival_cron(exam: Exam) -> Answers:
 
 
 def _cron_finding(job: str, setters: list[Setter], command: str) -> Finding:
-    fix = f"{_move(setters)}, and take it out of the job"
-    return Finding(job, f"the cron job {job} {_sets(setters)}", _WHY, fix, command)
+    fix = f"{_advice_to_move(setters)}, and take it out of the job"
+    return Finding(job, f"the cron job {job} {_describe(setters)}", _WHY, fix, command)
 
 
-def _managed(exam: Exam) -> set[Limit]:
-    """What the config leaves alone is anyone's to set."""
+def _limits_in_config(exam: Exam) -> set[Limit]:
+    """The limits that the config sets. A job that sets any other limit is no rival."""
     wanted = {Limit.CAP: exam.sets_caps, Limit.POWER_LIMIT: exam.sets_power_limits}
     return {limit for limit, is_set in wanted.items() if is_set}
 
 
-def _placed(setter: Setter, path: str, line: int) -> Setter:
+def _with_location(setter: Setter, path: str, line: int) -> Setter:
     return setter if setter.path else setter._replace(path=path, line=line)
 
 
@@ -142,11 +147,11 @@ def _first_of_each(setters: Iterable[Setter], managed: Collection[Limit]) -> lis
     return [*first.values()]
 
 
-def _sets(setters: list[Setter]) -> str:
+def _describe(setters: list[Setter]) -> str:
     return "sets " + " and ".join(
         f"{_NOUNS[s.limit]} ({s.how}, at {s.path}:{s.line})" for s in setters
     )
 
 
-def _move(setters: list[Setter]) -> str:
+def _advice_to_move(setters: list[Setter]) -> str:
     return f"keep the value in the config's {' and '.join(_KEYS[s.limit] for s in setters)}"

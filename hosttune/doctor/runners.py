@@ -7,6 +7,7 @@ from hosttune.doctor.exam import Exam
 from hosttune.doctor.findings import Answers, Finding, edit
 from hosttune.errors import Incomplete, listed
 from hosttune.ledger import CONTAINERS
+from hosttune.machine import cgroups
 from hosttune.machine.ports import Container
 from hosttune.machine.processes import Process
 from hosttune.tenants.runners import BUILDX, GITLAB, RUNNERS, CiSystem, JobNames, Service
@@ -14,7 +15,7 @@ from hosttune.tenants.runners import BUILDX, GITLAB, RUNNERS, CiSystem, JobNames
 # Only a system whose containers have telling names can be checked.
 _CHECKED = [(system, system.job_names) for system in (*RUNNERS, BUILDX) if system.job_names]
 
-_DEFAULT_PARENT = "/system.slice"
+_DEFAULT_PARENT = cgroups.slice_cgroup(cgroups.DEFAULT_SLICE)
 _WHY = "they are the heavy work, and it runs on every CPU: uncapped, and beside every other tenant"
 _PARENT = re.compile(r"""cgroup[-_]parent["']?[ \t]*[= ][ \t]*["']?([\w./-]+)""", re.IGNORECASE)
 _IMAGE = re.compile(r"""(?:docker://|\bimage[ \t]*=[ \t]*["'])([^\s"',\]]+)""")

@@ -24,7 +24,7 @@ class Tenant(NamedTuple):
 
 
 def pinned_tenants(exam: Exam) -> list[Tenant]:
-    """What the config places: the lanes' slices, and their units and containers that are up."""
+    """The lanes' slices, and the running units and containers that the config pins."""
     tenants = [Tenant(lane, cgroup) for cgroup, lane in exam.lane_cgroups.items()]
     for container in exam.running if exam.lanes else ():
         lanes = exam.lanes_of(container)
@@ -34,7 +34,7 @@ def pinned_tenants(exam: Exam) -> list[Tenant]:
 
 
 def workloads(exam: Exam) -> list[Tenant]:
-    """The same, with each slice replaced by the services, scopes and containers in it."""
+    """The pinned tenants, with each slice replaced by the services, scopes and containers in it."""
     pinned = pinned_tenants(exam)
     containers = {container.cgroup: container for container in exam.running} if pinned else {}
     found = {}
@@ -44,7 +44,9 @@ def workloads(exam: Exam) -> list[Tenant]:
             found[cgroup] = Tenant(lane, cgroup, containers.get(cgroup))
     for tenant in pinned:
         if not _is_slice(tenant):
-            found.pop(posixpath.dirname(tenant.cgroup), None)  # crun nests one in its scope
+            # crun runs a container one level below its scope, which must not count as a second
+            # tenant.
+            found.pop(posixpath.dirname(tenant.cgroup), None)
             found[tenant.cgroup] = tenant
     return [*found.values()]
 

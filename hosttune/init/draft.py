@@ -14,21 +14,24 @@ PROTECTED, CI = "protected", "ci"
 @dataclass(eq=False)
 class DraftLane:
     name: str
-    cpus: CpuSet  # online only
+    cpus: CpuSet  # Offline CPUs are left out.
     reason: str
-    pinned: bool = False  # it copies a pin that was found
+    pinned: bool = False  # True if the lane copies a pin that the machine already has.
     cap: int | None = None
     memory_nodes: CpuSet = EMPTY
-    rules: dict[ContainerRule, str] = field(default_factory=dict)  # with what each stands for
-    units: dict[str, str] = field(default_factory=dict)  # likewise
+    # Each rule and each unit maps to the comment that is written beside it.
+    rules: dict[ContainerRule, str] = field(default_factory=dict)
+    units: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass
 class Draft:
     lanes: list[DraftLane] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
-    tenant_warnings: list[str] = field(default_factory=list)  # there can be thousands
-    unplaced: list[str] = field(default_factory=list)  # running, and not recognised
+    # Warnings about single tenants are kept apart, because there can be thousands.
+    tenant_warnings: list[str] = field(default_factory=list)
+    # These running containers were not recognised, so they are in no lane.
+    unplaced: list[str] = field(default_factory=list)
 
     @property
     def taken(self) -> CpuSet:
@@ -37,9 +40,12 @@ class Draft:
     def named(self, name: str) -> DraftLane | None:
         return next((ln for ln in self.lanes if slice_name(ln.name) == slice_name(name)), None)
 
-    def free_name(self, *wishes: str) -> str:
-        """The first wish that is free, made into a lane name. Else the last, with a number."""
-        names = [re.sub("^[^a-z]+", "", re.sub("[^a-z0-9]+", "-", w.lower())) for w in wishes]
+    def free_name(self, *candidates: str) -> str:
+        """The first candidate that no lane has yet, as a valid name.
+
+        If all are taken, a number is added to the last.
+        """
+        names = [re.sub("^[^a-z]+", "", re.sub("[^a-z0-9]+", "-", c.lower())) for c in candidates]
         names = [name[:40].rstrip("-") for name in names if name] or ["lane"]
         numbered = (f"{names[-1]}-{number}" for number in itertools.count(2))
         used = {slice_name(lane.name) for lane in self.lanes}
@@ -47,5 +53,5 @@ class Draft:
 
 
 def rounded_clock(khz: int) -> str:
-    """For comments. A value in the config is exact, so that it reads back the same."""
+    """A clock rounded for a comment. A value in the config must stay exact, and cannot use this."""
     return format_frequency(round(khz, -4 if khz >= 1_000_000 else -3))

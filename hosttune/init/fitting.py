@@ -7,15 +7,20 @@ from hosttune.init.draft import Draft
 from hosttune.init.host import Host
 from hosttune.init.text import config_text
 
-# Room for the lines that the operator will add.
+# This much is left free for the lines that the operator will add.
 ROOM_BYTES = 16 << 10
-# A label rule is a mapping, a key and a value. A lane has a name, five keys and their values.
+# These are the most YAML nodes that each can take. A label rule is a mapping, a key and a value. A
+# lane has a name, a mapping, and its keys with their values.
 _NODES_PER_TENANT, _NODES_PER_LANE = 3, 16
 _LIMITS = f"A config holds at most {LARGEST_BYTES >> 20} MiB and {MOST_NODES:,} YAML nodes"
 
 
 def fitting_text(draft: Draft, host: Host) -> str:
-    """The remarks on tenants go first. Then the longest lists are cut, which a CHECK says."""
+    """The config's text, shortened if it would be too large to load.
+
+    The comments beside tenants are dropped first. If that is not enough, the longest lists are cut,
+    and a warning says so.
+    """
     if _fits(draft, text := config_text(draft, host)):
         return text
     for lane in draft.lanes:

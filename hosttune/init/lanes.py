@@ -1,4 +1,8 @@
-"""Which lanes there are: the pins that were found, then the caps, else the best cores apart."""
+"""Decides which lanes the config has.
+
+Lanes copy the pins and then the caps that the machine already has. With neither, the best cores are
+set apart from the rest.
+"""
 
 from collections.abc import Sequence
 
@@ -18,7 +22,9 @@ def draft_lanes(host: Host) -> Draft:
     _divide_the_rest(draft, host)
     has_room = True
     for name in host.slices:
-        if not draft.named(name) and not (has_room := has_room and _make_room(draft, host, name)):
+        if not draft.named(name) and not (
+            has_room := has_room and _add_lane_for_slice(draft, host, name)
+        ):
             draft.tenant_warnings.append(
                 f"hosttune-{name}.slice holds processes, and no CPU is left for its lane. "
                 "Correct their cgroup_parent."
@@ -49,15 +55,18 @@ def _divide_the_rest(draft: Draft, host: Host) -> None:
     if uncapped:
         name = draft.free_name(PROTECTED, CI, "spare")
         draft.lanes.append(DraftLane(name, uncapped, "No pin or cap names these cores now."))
-    # Once any lane has a cap, a CPU in no lane loses its own.
+    # A pass lifts the cap of a CPU that is in no lane, so every capped CPU needs a lane.
     for cap, cpus in sorted(by_cap.items()):
         if cap and (left := cpus - draft.taken):
             reason = "Isolated, or siblings of pinned CPUs. The lane is here to keep their cap."
             draft.lanes.append(DraftLane(draft.free_name("aside"), left, reason))
 
 
-def _make_room(draft: Draft, host: Host, name: str) -> bool:
-    """A slice that holds processes must have a lane, or every pass fails. False if none is left."""
+def _add_lane_for_slice(draft: Draft, host: Host, name: str) -> bool:
+    """Finds CPUs for a lane called `name`, and returns False if there are none to spare.
+
+    Every pass fails while a hosttune slice holds processes and has no lane.
+    """
     reason = f"hosttune-{name}.slice holds processes, so the lane must exist. Check its size."
     cores = [core.cpus for core in host.topology.cores]
     threads = [CpuSet([cpu]) for cpu in host.topology.online]
@@ -80,7 +89,7 @@ def _one_free_cpu(draft: Draft, host: Host) -> CpuSet:
 
 
 def _split_off(donors: Sequence[DraftLane], groups: Sequence[CpuSet]) -> CpuSet:
-    """Takes its last group from the first lane that has more than one."""
+    """Removes one group of CPUs from the first lane that has several, and returns that group."""
     for lane in donors:
         parts = [group & lane.cpus for group in groups if group & lane.cpus]
         if len(parts) > 1:

@@ -10,17 +10,18 @@ from hosttune.init.host import Host
 from hosttune.init.roles import COMPOSE_PROJECT
 from hosttune.init.tenants import Found, FoundUnit
 
-# Each of these pins is compared with every other, so their number must not grow with the host.
-MOST_WEIGHED = 64
+# Comparing pins in pairs takes quadratic time, so only this many of the commonest are compared.
+MOST_COMPARED = 64
 
 Pins = Mapping[CpuSet, Sequence[Found]]
 
 
 def adopt_pins(draft: Draft, host: Host) -> None:
-    containers = [f for f in host.containers or () if f.running and f.home not in host.slices]
+    containers = [f for f in host.containers or () if f.running and f.slice_lane not in host.slices]
     services = [unit for unit in host.units if not unit.is_slice]
     slices = _slices_fit_for_a_lane(host, containers)
-    # A slice's pin is only a default for what is in it, and a stopped service is the least urgent.
+    # Where pins overlap, running tenants win. Slices come next, since a slice's pin is only a
+    # default for its members, and stopped services come last.
     claims: list[Sequence[Found]] = [
         [*containers, *(unit for unit in services if unit.running)],
         slices,
@@ -50,7 +51,7 @@ def adopt_pins(draft: Draft, host: Host) -> None:
 
 
 def _slices_fit_for_a_lane(host: Host, containers: Sequence[Found]) -> list[FoundUnit]:
-    """Those whose tenants could all share one lane. Each takes on the role of its tenants."""
+    """The pinned slices whose members could all share one lane, each with its members' role."""
     inside: dict[str, list[Found]] = {}
     for found in (*containers, *host.units):
         for parent in found.parents:
@@ -73,14 +74,14 @@ def _by_pin(tenants: Iterable[Found]) -> Pins:
 
 
 def _by_merit(pins: Pins) -> list[CpuSet]:
-    """Of pins that overlap, the one that leaves the fewest tenants out comes first."""
+    """Sorts the pins so that those which serve many tenants, and conflict with few, come first."""
 
     def merit(pin: CpuSet) -> tuple[int, int, int]:
-        shut_out = sum(len(theirs) for other, theirs in pins.items() if other.mask & pin.mask)
-        return shut_out - 2 * len(pins[pin]), -len(pin), pin.lowest
+        overlapping = sum(len(theirs) for other, theirs in pins.items() if other.mask & pin.mask)
+        return overlapping - 2 * len(pins[pin]), -len(pin), pin.lowest
 
     popular = sorted(pins, key=lambda pin: (-len(pins[pin]), len(pin), pin.lowest))
-    return [*sorted(popular[:MOST_WEIGHED], key=merit), *popular[MOST_WEIGHED:]]
+    return [*sorted(popular[:MOST_COMPARED], key=merit), *popular[MOST_COMPARED:]]
 
 
 def _name(draft: Draft, members: Sequence[Found]) -> str:

@@ -1,4 +1,4 @@
-"""The cores for `protected` on an untuned machine: fast, beside their memory, on one socket."""
+"""Chooses the cores of `protected` on an untuned machine: fast, near memory, and on one socket."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -18,9 +18,9 @@ def protect_the_best(draft: Draft, host: Host, cpus: CpuSet) -> None:
     is_hybrid = 0 < len(fast) < len(cores)
     count = max(1, len(cores) // 4)
     if is_hybrid:
-        count = min(max(_most_together(host, fast), min(count, len(fast))), len(cores) // 2)
+        count = min(max(_most_on_one_socket(host, fast), min(count, len(fast))), len(cores) // 2)
     best = CpuSet.union(core.cpus for core in _best(host, cores, count))
-    # With whole policies, the other lane can be capped alone.
+    # The lane grows to whole cpufreq policies, so that capping the other lane does not slow it.
     widened = CpuSet.union(group for group in host.clock_groups if group & best) & cpus
     best = best if widened == cpus else widened
     draft.lanes.append(DraftLane(PROTECTED, best, _reason(host, cores, is_hybrid)))
@@ -50,27 +50,27 @@ def _best(host: Host, cores: Sequence[Core], count: int) -> list[Core]:
     def rank(core: Core) -> int:
         return host.ranking.ranks.get(core.cpus.lowest, 0)
 
-    # Among equals, the lane stays in as few caches and nodes as it can.
+    # Among cores of equal rank, this order keeps the lane in as few caches and nodes as it can.
     by_rank = sorted(cores, key=lambda core: (-rank(core), core.socket, core.l3, core.node))
     flaws = {core: (core.kind == EFFICIENCY, _lacks_memory(host, core)) for core in cores}
 
     def starting_on(socket: int) -> list[Core]:
         return sorted(by_rank, key=lambda core: (flaws[core], core.socket != socket))[:count]
 
-    def demerit(choice: list[Core]) -> tuple[int, int]:
+    def cost(choice: list[Core]) -> tuple[int, int]:
         return len({core.socket for core in choice}), -sum(map(rank, choice))
 
-    return min(map(starting_on, sorted({core.socket for core in cores})), key=demerit)
+    return min(map(starting_on, sorted({core.socket for core in cores})), key=cost)
 
 
-def _most_together(host: Host, cores: Sequence[Core]) -> int:
-    """How many of these cores one socket has beside memory."""
+def _most_on_one_socket(host: Host, cores: Sequence[Core]) -> int:
+    """The most of these cores that one socket offers, preferring cores with local memory."""
     near = [core for core in cores if not _lacks_memory(host, core)] or cores
     return len(near) if _is_one_node(near) else max(Counter(c.socket for c in near).values())
 
 
 def _is_one_node(cores: Sequence[Core]) -> bool:
-    """Virtual machines and Arm boards report many sockets that share all their memory."""
+    """Sockets on one node count as one, since virtual machines and Arm boards report many."""
     return len({core.node for core in cores}) == 1
 
 

@@ -7,7 +7,8 @@ from hosttune.machine.ports import Files, read_number
 from hosttune.machine.sysfs import CPU, policy_path
 from hosttune.topology import Topology
 
-# Alike cores are calibrated one by one, so their figures differ a little: Grace's by about 2%.
+# Cores within this share of each other count as equal. Firmware calibrates identical cores one by
+# one, so their figures differ a little: by about 2% on NVIDIA Grace.
 ALIKE_WITHIN = 0.03
 
 
@@ -17,7 +18,7 @@ class Ranking(NamedTuple):
 
 
 def read_ranking(files: Files, topology: Topology) -> Ranking:
-    """From the first source that tells the online CPUs apart."""
+    """The ranking from the first source that shows a real difference between the online CPUs."""
     for ranking, tolerance in _sources(files, topology):
         ranks = ranking.ranks.values()
         if ranks and min(ranks) < (1 - tolerance) * max(ranks):
@@ -34,7 +35,7 @@ def _sources(files: Files, topology: Topology) -> Iterator[tuple[Ranking, float]
         cpu: policy_path(policy.name, "amd_pstate_prefcore_ranking")
         for cpu, policy in policy_of.items()
     }
-    # This one is an order and not a speed, so its smallest step counts.
+    # amd-pstate gives an order and not a speed, so even its smallest difference counts.
     yield Ranking("amd-pstate's ranking", read(preferred)), 0
     for source, file in (("CPPC", "acpi_cppc/highest_perf"), ("capacity", "cpu_capacity")):
         paths = {cpu: f"{CPU}/cpu{cpu}/{file}" for cpu in topology.online}

@@ -16,9 +16,11 @@ COMPOSE_SERVICE = "com.docker.compose.service"
 
 class Role(NamedTuple):
     lane: str
-    what: str
-    family: ContainerRule | None = None  # also matches its like, and its replacement
-    spawns: tuple[ContainerRule, ...] = ()
+    description: str
+    # A rule that matches the container's whole group, such as its compose project. Unlike a name,
+    # it still holds when the container is replaced.
+    group_rule: ContainerRule | None = None
+    job_rules: tuple[ContainerRule, ...] = ()
 
 
 # The rule for each kind of container that comes and goes, with the comment that init gives it.
@@ -40,17 +42,17 @@ def recognise(container: Container) -> Role | None:
     def mentions(pattern: str) -> bool:
         return any(re.search(pattern, text.replace("_", "-"), re.IGNORECASE) for text in texts)
 
-    family = by_project(container)
+    group_rule = by_project(container)
     for pattern, jobs in _JOB_RULES_BY_HINT.items():
         if mentions(pattern):
-            return Role(CI, "a CI runner", family, (*jobs, BUILDX.job_rule))
+            return Role(CI, "a CI runner", group_rule, (*jobs, BUILDX.job_rule))
     if mentions(IMAGE_BUILDERS_HINT):
-        return Role(CI, "an image builder", family)
+        return Role(CI, "an image builder", group_rule)
     if container.gpus or container.legacy_gpu:
-        return Role(PROTECTED, "uses a GPU", family)
+        return Role(PROTECTED, "uses a GPU", group_rule)
     if mentions(_MODEL_SERVERS):
-        return Role(PROTECTED, "a model server", family)
-    return Role(PROTECTED, "part of a compose project", family) if family else None
+        return Role(PROTECTED, "a model server", group_rule)
+    return Role(PROTECTED, "part of a compose project", group_rule) if group_rule else None
 
 
 def by_project(container: Container) -> ContainerRule | None:
@@ -59,5 +61,5 @@ def by_project(container: Container) -> ContainerRule | None:
 
 
 def by_name(container: Container) -> ContainerRule:
-    """A character that a name rule cannot hold is matched by a wildcard."""
+    """A rule for this container's name. A wildcard stands for any character that a rule forbids."""
     return ContainerRule("name", re.sub(r"[^A-Za-z0-9_.*?!\[\]-]", "?", escape(container.name)))

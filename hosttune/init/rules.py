@@ -1,4 +1,4 @@
-"""Which lane each container goes to, and rules that send it there and nowhere else."""
+"""Chooses a lane for each container, and writes rules that match it in that lane only."""
 
 from collections.abc import Sequence
 from glob import escape
@@ -8,20 +8,21 @@ from hosttune.config.model import ContainerRule
 from hosttune.errors import BadValue
 from hosttune.init.draft import DraftLane
 from hosttune.init.host import Host
+from hosttune.init.lane_finder import LaneFinder
 from hosttune.init.roles import SHORT_LIVED, Role, by_name, by_project
-from hosttune.init.seating import Seating
 from hosttune.init.tenants import FoundContainer
 from hosttune.tenants.matching import RuleIndex
 
-# A name with odd characters needs a wildcard, which must be tried on every container.
+# A name with unusual characters needs a wildcard rule. Each such rule must be tried on every
+# container, so their number is limited.
 MOST_WILDCARDS = 100
 
 
-def place_containers(seating: Seating, host: Host) -> None:
-    Placing(seating, host).write_rules()
+def place_containers(finder: LaneFinder, host: Host) -> None:
+    RuleWriter(finder, host).write_rules()
 
 
-class Catches:
+class RuleMatches:
     """The containers that each of init's rules would match."""
 
     def __init__(self, containers: Sequence[FoundContainer]) -> None:
@@ -34,7 +35,7 @@ class Catches:
                     self.by_rule.setdefault(rule, []).append(found)
 
     def of(self, rule: ContainerRule) -> Sequence[FoundContainer] | None:
-        """None once too many wildcards have been tried."""
+        """The containers that the rule matches, or None once too many wildcard rules were tried."""
         if rule not in self.by_rule and self.wildcards < MOST_WILDCARDS:
             self.wildcards += 1
             self.by_rule[rule] = self._search(rule)
@@ -49,18 +50,21 @@ class Catches:
         ]
 
 
-class Placing:
-    def __init__(self, seating: Seating, host: Host) -> None:
-        self.seating, self.draft = seating, seating.draft
-        # Its slice places a container, whatever the rules say.
-        self.found = [f for f in host.containers or () if not (f.home and seating.named(f.home))]
-        self.catches = Catches(self.found)
-        # None: no rule may match it. Absent: it is stopped, and any one lane may have it.
+class RuleWriter:
+    def __init__(self, finder: LaneFinder, host: Host) -> None:
+        self.finder, self.draft = finder, finder.draft
+        # A container that was started in a lane's slice belongs to that lane, and needs no rule.
+        self.found = [
+            f for f in host.containers or () if not (f.slice_lane and finder.named(f.slice_lane))
+        ]
+        self.matches = RuleMatches(self.found)
+        # Maps a container's name to its lane. None means that no rule may match the container. A
+        # stopped container may have no entry, and then the rules of any one lane may match it.
         self.lane_of: dict[str, DraftLane | None] = {}
-        # Where the pinned ones of each family, and of each role, are.
-        self.homes: dict[ContainerRule | str | None, DraftLane] = {}
-        self.owners: dict[ContainerRule, DraftLane] = {}
-        self.refused: set[tuple[ContainerRule, str]] = set()
+        # For each group rule and each role, this is the lane of its pinned containers.
+        self.pinned_lanes: dict[ContainerRule | str | None, DraftLane] = {}
+        self.lane_of_rule: dict[ContainerRule, DraftLane] = {}
+        self.rejected_rules: set[tuple[ContainerRule, str]] = set()
         for found in sorted(self.found, key=lambda found: not found.pin):
             self._assign(found, found.role)
 
@@ -74,63 +78,65 @@ class Placing:
             lane = self._lane_of_role(role) if role else None
         if not found.running:
             # Most stopped containers are leftovers, not worth a line in the file.
-            if lane and role and (role.family or role.spawns):
+            if lane and role and (role.group_rule or role.job_rules):
                 self.lane_of[found.name] = lane
             return
         if lane:
-            self.seating.note(found, lane)
+            self.finder.record_member(found, lane)
         elif not found.pin:
             self.draft.unplaced.append(found.name)
-        is_free_to_go = lane and self.seating.parents_allow(found, lane)
-        self.lane_of[found.name] = lane if is_free_to_go else None
+        can_join = lane and self.finder.parents_allow(found, lane)
+        self.lane_of[found.name] = lane if can_join else None
 
     def _lane_of_pin(self, found: FoundContainer, role: Role | None) -> DraftLane | None:
-        lane = self.seating.lane_of_pin(found)
+        lane = self.finder.lane_of_pin(found)
         if lane and role:
-            self.homes.setdefault(role.lane, lane)
-            self.homes.setdefault(role.family or role.lane, lane)
+            self.pinned_lanes.setdefault(role.lane, lane)
+            self.pinned_lanes.setdefault(role.group_rule or role.lane, lane)
         elif not lane and found.running:
-            self.seating.point_out_stray_pin(found)
+            self.finder.point_out_stray_pin(found)
         return lane
 
     def _lane_of_role(self, role: Role) -> DraftLane | None:
-        """One that has lost its pin joins its family."""
-        lanes, family = self.draft.lanes, self.homes.get(role.family)
-        by_role = self.seating.named(role.lane) or self.homes.get(role.lane)
+        """An unpinned container joins the pinned members of its group, or else its role's lane."""
+        lanes, group_lane = self.draft.lanes, self.pinned_lanes.get(role.group_rule)
+        by_role = self.finder.named(role.lane) or self.pinned_lanes.get(role.lane)
         is_alone = len(lanes) == 1 and not lanes[0].pinned
-        if family and not role.spawns:
-            return family
+        if group_lane and not role.job_rules:
+            return group_lane
         return by_role or (lanes[0] if is_alone else None)
 
     def write_rules(self) -> None:
         placed = [(f, lane) for f in self.found if (lane := self.lane_of.get(f.name))]
         for found, lane in placed:
-            family = found.role.family if found.role else None
-            if family and self._add(lane, family, SHORT_LIVED.get(family, "a compose project")):
+            group_rule = found.role.group_rule if found.role else None
+            if group_rule and self._add(
+                lane, group_rule, SHORT_LIVED.get(group_rule, "a compose project")
+            ):
                 continue
-            what = found.role.what if found.role else "pinned here now"
-            if not self._add(lane, by_name(found.container), what):
+            comment = found.role.description if found.role else "pinned here now"
+            if not self._add(lane, by_name(found.container), comment):
                 self.draft.tenant_warnings.append(
                     f"Container {found.name} is left out: no rule can name it alone. Rename it."
                 )
         for found, lane in placed:
-            for rule in found.role.spawns if found.role else ():
+            for rule in found.role.job_rules if found.role else ():
                 self._add(lane, rule, SHORT_LIVED[rule])
 
-    def _add(self, lane: DraftLane, rule: ContainerRule, what: str) -> bool:
-        """Unless the rule would also catch a container that belongs elsewhere."""
-        if rule in self.owners:
-            return self.owners[rule] is lane
-        if (rule, lane.name) in self.refused:
+    def _add(self, lane: DraftLane, rule: ContainerRule, comment: str) -> bool:
+        """Adds the rule and returns True, unless it also matches a container of another lane."""
+        if rule in self.lane_of_rule:
+            return self.lane_of_rule[rule] is lane
+        if (rule, lane.name) in self.rejected_rules:
             return False
-        caught = self.catches.of(rule) if _can_be_written(rule) else None
-        if caught is None or any(self.lane_of.get(f.name, lane) is not lane for f in caught):
-            self.refused.add((rule, lane.name))
+        matched = self.matches.of(rule) if _can_be_written(rule) else None
+        if matched is None or any(self.lane_of.get(f.name, lane) is not lane for f in matched):
+            self.rejected_rules.add((rule, lane.name))
             return False
-        lane.rules[rule], self.owners[rule] = what, lane
-        for found in caught:
+        lane.rules[rule], self.lane_of_rule[rule] = comment, lane
+        for found in matched:
             self.lane_of[found.name] = lane
-            self.seating.note(found, lane)
+            self.finder.record_member(found, lane)
         return True
 
 

@@ -18,7 +18,7 @@ _NO_CPUSETS = "Pinning needs cgroup v2 with the cpuset controller"
 _OUR_UNITS = r"hosttune(-daemon|-early)?\.service|hosttune(-.*)?\.slice"
 _NAMED_BY_SYSTEMD_RUN = r"run-(u[0-9]+|r[0-9a-f]{16,}|p[0-9]+-i[0-9]+)\.service"
 
-# By name, each cgroup above a tenant with the CPUs that it allows: empty where it allows all.
+# Maps the name of each cgroup above a tenant to the CPUs that it allows. Empty means all CPUs.
 Parents = Mapping[str, CpuSet]
 
 
@@ -26,7 +26,7 @@ class FoundContainer(NamedTuple):
     container: Container
     pin: CpuSet  # empty where it may run anywhere
     parents: Parents
-    home: str = ""  # the lane whose slice it was started in
+    slice_lane: str = ""  # the lane whose slice it was started in
     role: Role | None = None
     readable: bool = True
 
@@ -78,7 +78,7 @@ class TenantReader:
         self._parents_in: dict[str, Parents] = {}
 
     def containers(self) -> list[FoundContainer] | None:
-        """None where none can be pinned."""
+        """The containers, or None if this host has no engine or cannot pin containers."""
         listing, trouble = containers_if_any(self.machine)
         if listing is not None and not cgroups.can_pin(self.machine.files):
             listing, trouble = None, _NO_CPUSETS
@@ -105,7 +105,7 @@ class TenantReader:
         except Incomplete as error:
             self.warnings.append(f"The pins of systemd units are left out. {error}.")
             return []
-        # An alias is shown with the name of the unit that it stands for.
+        # systemd answers for an alias with the real unit's id, so each unit is kept only once.
         by_name = {unit.id or name: unit for name, unit in shown.items()}
         found = [f for name in sorted(by_name) if (f := self._unit(name, by_name[name]))]
         if found and not cgroups.can_pin(self.machine.files):
@@ -117,27 +117,28 @@ class TenantReader:
         container = self.machine.containers.inspect(listed.id)
         if not container:
             return None
-        # A legacy-hook GPU container is pinned in its cgroup alone.
+        # A legacy GPU container's pin is only in its cgroup, where the engine does not see it.
         pin = container.cpus & self.online or self._requested(container.cgroup)
         parent = container.cgroup_parent.rstrip("/").rpartition("/")[2]
         return FoundContainer(
             container=container,
             pin=self._as_pin(pin),
             parents=self._parents(container.cgroup, parent or cgroups.DEFAULT_SLICE),
-            home=lane_of_slice(parent),
+            slice_lane=lane_of_slice(parent),
             role=recognise(container),
         )
 
     def _unit(self, name: str, unit: Unit) -> FoundUnit | None:
         allowed, affinity = self._as_pin(unit.cpus), self._as_pin(unit.affinity)
-        # With both directives, a service runs on the CPUs that they have in common.
+        # With both AllowedCPUs= and CPUAffinity=, a service runs on the CPUs that they share.
         pin = allowed & affinity or allowed or affinity
         if not pin or unit.load_state != "loaded" or re.fullmatch(_OUR_UNITS, name):
             return None
         cgroup = cgroups.slice_cgroup(name) if name.endswith(".slice") else unit.cgroup
         parents = self._parents(cgroup, cgroups.DEFAULT_SLICE)
         if name == "-.slice" or any(map(lane_of_slice, parents)):
-            return None  # the root has no cpuset, and a lane's slice places what is in it
+            # The root slice cannot be pinned, and a unit inside a lane's slice needs no entry.
+            return None
         if obstacle := self._obstacle(name, unit):
             self.tenant_warnings.append(
                 f"Unit {name} is pinned to CPUs {pin}, and is left out: {obstacle}."

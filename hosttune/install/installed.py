@@ -15,7 +15,7 @@ from hosttune.machine.unit_sources import Directive, UnitSources, in_force, star
 
 
 class Installed(NamedTuple):
-    """What `install` was run with."""
+    """The command and the config file that `install` wrote into the units."""
 
     command: Sequence[str]
     config_path: str
@@ -33,7 +33,10 @@ def installed_with(directives: Iterable[Directive]) -> Installed | None:
 
 
 def effective_config(files: TextFiles, installed_path: str) -> str:
-    """Units for the default config pass no -c, so their file of variables can name another."""
+    """The config that the units really apply.
+
+    Units for the default config pass no -c, so their environment file can name another config.
+    """
     if installed_path != DEFAULT_CONFIG:
         return installed_path
     return variable_in(files.read(ENVIRONMENT_FILE), CONFIG_VARIABLE) or DEFAULT_CONFIG
@@ -45,7 +48,7 @@ def config_of_units(files: TextFiles) -> str | None:
 
 
 def rival_config_warning(machine: Machine, config_path: str) -> str | None:
-    """For a pass from a file other than the one that the units keep in force."""
+    """A warning if the installed units apply another config, and so would undo this pass."""
     if read_text(machine.files, "/proc/self/cgroup").endswith(f"/{SERVICE}"):
         return None
     theirs = config_of_units(machine.files)

@@ -42,7 +42,7 @@ def install(machine: Machine, config_path: str, force: bool, log: Log) -> None:
         load_config(applied_path)
     wanted = _wanted_local_units(machine, config_path)
     stale = [name for name in wanted if _local_text(machine, name) != wanted[name]]
-    # systemd finds a new file by itself. Only a unit that it has loaded needs the reload.
+    # systemd finds a new unit file by itself, so only a unit that it has loaded needs a reload.
     loaded = machine.units.show(stale)
     needs_reload = any(unit.load_state == "loaded" for unit in loaded.values())
     if needs_reload and not force and (at_risk := legacy_gpu_containers(machine)):
@@ -59,7 +59,7 @@ def install(machine: Machine, config_path: str, force: bool, log: Log) -> None:
         else:
             setup.remove_unit(name)
         log(Level.NOTICE, f"{'wrote' if text else 'removed'} {setup.LOCAL_UNITS}/{name}")
-    # Without --root, systemctl reloads, or else goes on asking the operator to.
+    # With --root, systemctl neither reloads systemd nor warns that a reload is needed.
     systemctl("enable", "--root=/", "--quiet", *UNITS)
     if needs_reload:
         systemctl("daemon-reload", deadline=START_SECONDS)
@@ -69,7 +69,7 @@ def install(machine: Machine, config_path: str, force: bool, log: Log) -> None:
 
 
 def _first_pass(machine: Machine, config_path: str, log: Log) -> None:
-    """Here and not in the unit, so that its changes are shown and a refusal installs nothing."""
+    """Runs the pass in this process, so the operator sees it and a refusal installs nothing."""
     report = apply(machine, Request(config_path), log)
     for pause in report.pauses:
         log(Level.WARNING, pause.describe(report.time))
@@ -78,16 +78,16 @@ def _first_pass(machine: Machine, config_path: str, log: Log) -> None:
 
 
 def _wanted_local_units(machine: Machine, config_path: str) -> dict[str, str | None]:
-    """None is a file that has to go."""
+    """The text that each local unit file should have, or None if the file must be removed."""
     if not setup.is_packaged():
         return {name: render_unit(name, setup.own_command(), config_path) for name in UNITS}
-    # Units written here would outrank the package's, and no upgrade or removal would reach them.
+    # Local units would hide the package's own, and no package upgrade or removal would touch them.
     if config_path != DEFAULT_CONFIG:
         raise Refused(
             f"the package's units read {DEFAULT_CONFIG}, and no other config",
             f"move {config_path} there, or put a link to it there",
         )
-    # A local unit that runs this copy is the operator's own edit, and stays.
+    # A local unit that runs the packaged program is the operator's own edit, so it is kept.
     service = _local_text(machine, SERVICE)
     commands = start_commands(in_force(parse(SERVICE, service or "")))
     runs_another_copy = service and not any(words[:1] == [PACKAGED_PROGRAM] for words in commands)
@@ -102,7 +102,7 @@ def _start(log: Log) -> None:
         what = "the units are installed, but the first pass failed"
         raise Incomplete(what, f"see the errors above, or `journalctl -u {SERVICE}`") from None
     finally:
-        # A restart, since a daemon that is running may be an older version.
+        # The daemon is restarted, since one that is already running may be an older version.
         systemctl("restart", DAEMON, deadline=START_SECONDS)
         log(Level.NOTICE, f"enabled {', '.join(UNITS)}; the timer and the daemon are running")
 
@@ -112,7 +112,8 @@ def uninstall(machine: Machine, force: bool, log: Log) -> None:
     states = machine.units.show(UNITS)
     if running := [name for name, unit in states.items() if unit.active_state != "inactive"]:
         systemctl("stop", *running, deadline=START_SECONDS)
-        with suppress(Incomplete):  # those that stopped cleanly are unloaded already
+        # This fails for a unit that stopped cleanly, because systemd has already unloaded it.
+        with suppress(Incomplete):
             systemctl("reset-failed", *running)
     installed = [name for name in UNITS if _unit_text(machine, name) is not None]
     if not installed:

@@ -1,4 +1,4 @@
-"""The shipped units, written for the copy of hosttune and the config that they are to run."""
+"""Fills in the shipped unit files with the program and the config that they are to run."""
 
 import re
 from collections.abc import Sequence
@@ -16,7 +16,7 @@ PACKAGED_PROGRAM = "/usr/bin/hosttune"
 
 
 def render_unit(name: str, command: Sequence[str], config_path: str) -> str:
-    """`config_path` is absolute."""
+    """The text of one unit file. `config_path` must be absolute."""
     for word in (*command, config_path):
         if not word.isprintable() or word != word.strip() or word.endswith("\\"):
             raise Refused(f"the path {quoted(word)} cannot stand in a unit file", "rename it")

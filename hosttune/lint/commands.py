@@ -17,38 +17,38 @@ _WRAPPERS = re.compile(
     "sudo|doas|env|exec|command|builtin|time|timeout|nice|ionice|nohup|setsid|stdbuf|xargs|chrt"
     "|shell|CMD"
 )
-# Their arguments are text to show, search for or install, and never a command.
-_TALKERS = re.compile(
+# These programs only show, search for or install their arguments, and never run them.
+_TEXT_PROGRAMS = re.compile(
     r"echo|printf|[efz]?grep|rg|ag|p(?:grep|kill)|[gm]?awk|sed|jq|yq|cat|tee|git|gh|man|help|which"
     r"|type|hash|test|\[\[?|:|logger|info|warning|error|apt(?:-get)?|dnf|yum|apk|pacman|zypper"
     r"|findstring|filter(?:-out)?|(?:pat)?subst|ifn?eq|tar|ls|rm|unset|die|warn|log"
     r"|log_(?:debug|info|warn(?:ing)?|error)"
 )
-_MESSENGERS = re.compile(
+_LOGGING_FUNCTIONS = re.compile(
     r"(?:^|[-_.:])(?:log|info|warn(?:ing)?|err(?:or)?|die|fail|fatal|abort|debug|say|msg|note|echo"
     r"|print|usage|notify|assert|refute|expect|curl)(?:$|[-_.:])",
     re.IGNORECASE,
 )
 _SHELLS = re.compile(r"(?:a|ba|da|k|z)?sh|ssh|su|eval|at")
-# How a string must start to count as a command, where nothing says that it is one.
+# A string of unknown purpose counts as a command only if it starts like this.
 _RUNNABLE = re.compile(
     r"--?\w|[$/]|\.\.?/|\{\{|[\w.-]+=|\S+/bin/|llama[-_]|(?:docker|podman|nerdctl|buildah|systemctl"
     r"|systemd-run|cgset|gitlab-runner|vllm|python[\d.]*|(?:ba)?sh|ssh|echo|printf|tee|hosttune)$"
 )
 _COMMAND_OPTION = re.compile(r"-[a-z]*c|--command|CMD-SHELL")
 _PROSE_OPTION = re.compile(r"--?(?:m|message|description|title|body|text|comment|label|prompt)\b")
-_HOLDS_MORE = re.compile(r'[\s="]|^\$\{')
+_COMPOUND_WORD = re.compile(r'[\s="]|^\$\{')
 _API_FIELD = re.compile(r'"CpusetCpus"\s*:\s*"([^"]*)"')
 _NAMED_VALUE = re.compile(r"(--[\w-]+=|-[perE])?([A-Za-z_][\w.]*)=")
 _DRIVER_OPTION = re.compile(r"""(?:^|[,="])(--)?cpuset-cpus=""")
 _NEXT_DRIVER_OPTION = re.compile(r""""|,"?[a-z]|\Z""")
 _OPTION_VARIABLE = re.compile(r"\$\{\w+:?[-=+](.*)\}", re.DOTALL)
 _SED_SUBSTITUTION = re.compile(r"s([/|#@])(?:(?!\1).){0,200}\1((?:(?!\1).){0,200})\1")
-_NOT_KEPT = re.compile(r"^/dev/|summary|(?<![a-z])log(?:_?file)?(?![a-z])", re.IGNORECASE)
+_LOGS_AND_DEVICES = re.compile(r"^/dev/|summary|(?<![a-z])log(?:_?file)?(?![a-z])", re.IGNORECASE)
 
 
 def without_wrappers(words: Words) -> Words:
-    """From the real program on, past `sudo -u ci`, `timeout 10` and the like."""
+    """The words from the real program on, without wrappers such as `sudo -u ci` or `timeout 10`."""
     wrapped = False
     for index, word in enumerate(words):
         if _WRAPPERS.fullmatch(program_name(word.chars)):
@@ -64,36 +64,44 @@ def without_wrappers(words: Words) -> Words:
 
 def read_command(command: Command, scope: Scope, scan: Scan, *, maybe_prose: bool = False) -> None:
     words: Words = command.words
-    proper = without_wrappers(words)
-    program = program_name(proper[0].chars) if proper else ""
-    if maybe_prose and proper and program not in TOOLS and not _RUNNABLE.match(proper[0].chars):
+    unwrapped = without_wrappers(words)
+    program = program_name(unwrapped[0].chars) if unwrapped else ""
+    if (
+        maybe_prose
+        and unwrapped
+        and program not in TOOLS
+        and not _RUNNABLE.match(unwrapped[0].chars)
+    ):
         return
-    _read_streams(command, program, proper, scope, scan)
-    if program in ("source", ".") and len(proper) > 1:
-        scan.included.add(proper[1].chars)
+    _read_streams(command, program, unwrapped, scope, scan)
+    if program in ("source", ".") and len(unwrapped) > 1:
+        scan.included.add(unwrapped[1].chars)
     elif program == "sed":
-        _read_sed(proper, scope, scan)
-    if _only_talks(program, proper):
+        _read_sed(unwrapped, scope, scan)
+    if _takes_only_text(program, unwrapped):
         return
-    words = _before_inner_talker(words)
+    words = _before_inner_text_program(words)
     scan.uses += uses_in(words, scope, llama_nearby=scan.mentions_llama)
     previous = ""
     for word in words:
         if previous == "--env-file":
             scan.included.add(word.chars)
-        elif _HOLDS_MORE.search(word.chars) and not _PROSE_OPTION.match(previous):
+        elif _COMPOUND_WORD.search(word.chars) and not _PROSE_OPTION.match(previous):
             _read_argument(word, previous, program, scope, scan)
         previous = word.chars
 
 
-def _only_talks(program: str, words: Words) -> bool:
+def _takes_only_text(program: str, words: Words) -> bool:
     if program == "git" and any(word.chars in ("bisect", "foreach") for word in words):
         return False
-    return bool(_TALKERS.fullmatch(program) or (words and words[-1].chars == "]]"))
+    return bool(_TEXT_PROGRAMS.fullmatch(program) or (words and words[-1].chars == "]]"))
 
 
-def _before_inner_talker(words: Words) -> Words:
-    """`docker exec web grep ...` only looks, but in `--name echo` the word is a name."""
+def _before_inner_text_program(words: Words) -> Words:
+    """Drops an inner echo or grep and its arguments, as in `docker exec web grep taskset`.
+
+    After an option, as in `--name echo`, such a word is only a value.
+    """
     for index in range(1, len(words)):
         if words[index].chars in ("echo", "printf", "grep", "egrep", "rg"):
             previous = words[index - 1].chars
@@ -116,12 +124,15 @@ def _read_argument(word: Text, previous: str, program: str, scope: Scope, scan: 
         return
     elif variable := _OPTION_VARIABLE.fullmatch(chars):
         scan.embed(Kind.STRING, word.group(variable, 1), scope)
-    elif has_words and not _MESSENGERS.search(program[:100]):
+    elif has_words and not _LOGGING_FUNCTIONS.search(program[:100]):
         scan.embed(Kind.STRING, word, scope)
 
 
 def _read_named_value(word: Text, previous: str, scope: Scope, scan: Scan) -> bool:
-    """`-p AllowedCPUs=0-3`, `--env=OMP_PLACES={0}`, `--driver-opt a=b,cpuset-cpus=0-3`."""
+    """Reads NAME=VALUE inside one word, and returns whether the word is dealt with.
+
+    Examples are `-p AllowedCPUs=0-3`, `--env=OMP_PLACES={0}` and `--driver-opt cpuset-cpus=0-3`.
+    """
     option = _DRIVER_OPTION.search(word.chars)
     if option and " " not in word.chars[: option.start()] and not word.chars.startswith("${"):
         value = word.cut(option.end())
@@ -138,7 +149,8 @@ def _read_named_value(word: Text, previous: str, scope: Scope, scan: Scan) -> bo
             scope.add(match[2], Assignment(value, scope, word.end, None))
         scan.named_value(match[2], value, scope)
         return True
-    # `--wrap="taskset ..."`; the same shape is also a string of options, so the caller goes on.
+    # The value may be a command, as in `--wrap="taskset ..."`. The word may also be several options
+    # in one string, so the caller must read it as well.
     if match := re.match(r"--[\w-]+=(?=\S*\s)", word.chars):
         scan.embed(Kind.STRING, word.cut(match.end()), scope)
     return False
@@ -174,7 +186,7 @@ def _formatted(arguments: Sequence[Text]) -> Text:
     if len(pieces) == 1:
         return pieces[0]
     parts, values, slots = [], arguments[1:], len(pieces) - 1
-    # printf reuses its format for extra arguments; a long one is not worth repeating.
+    # printf repeats its format for extra arguments. Only a short one is repeated here, for speed.
     for index, value in enumerate(values if len(arguments[0].chars) < 80 else values[:slots]):
         parts += [pieces[index % slots], value]
         if index % slots == slots - 1:
@@ -190,7 +202,7 @@ def _read_streams(command: Command, program: str, words: Words, scope: Scope, sc
         return
     if program in ("tee", "dd"):
         targets = [word for word in words[1:] if not word.chars.startswith("-")]
-        # A long list of files is of one kind, and each would cost the whole content again.
+        # Each target costs a reading of the whole content, and a long list is usually of one kind.
         for target in targets[:4]:
             read_written(target.cut(3) if target.chars[:3] == "of=" else target, stdin, scope, scan)
     elif program == "crontab" or any(_SHELLS.fullmatch(program_name(w.chars)) for w in words):
@@ -210,5 +222,5 @@ def read_written(target: Text, content: Text, scope: Scope, scan: Scan) -> None:
                 value = line.cut(match.end())
                 job.add(name, Assignment(value, scope, line.end, None))
                 scan.named_value(name, value, scope)
-    elif settings.has_clue(content.chars) and not _NOT_KEPT.search(target.chars):
+    elif settings.has_clue(content.chars) and not _LOGS_AND_DEVICES.search(target.chars):
         scan.embed(kind_of(target.chars, content.chars) or Kind.STRING, content, scope)

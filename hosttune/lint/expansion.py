@@ -8,9 +8,9 @@ from typing import NamedTuple, TypeVar
 from hosttune.lint.text import BRACES, PARENTHESES, Text
 from hosttune.lint.variables import JINJA, Assignment, Scope
 
-# Stands for a part that is computed or passed in. No notation matches it.
+# This character replaces any part that is computed or passed in, so that it never looks hard-coded.
 UNKNOWN = "\0"
-# Bounds the work for each use, so that a generated script takes linear time.
+# These bound the work for each use, so that a generated script takes linear time.
 MOST_VALUES = 32
 MOST_REFERENCES = 32
 LONGEST_VALUE = 4096
@@ -18,7 +18,10 @@ DEEPEST_REFERENCE = 12
 
 
 class Value(NamedTuple):
-    """`file` and `offset` say where its literal is written, `variable` what it came through."""
+    """One text that a value can expand to.
+
+    `file` and `offset` say where the literal is written, and `variable` names what carried it.
+    """
 
     chars: str
     file: str = ""
@@ -97,7 +100,7 @@ class Expander:
     def _assigned(self, assignment: Assignment) -> list[Value]:
         key = id(assignment)
         if key not in self._known:
-            self._known[key] = []  # for a variable that refers to itself
+            self._known[key] = []  # This ends the recursion if a variable refers to itself.
             values = self.values(assignment.value.unquote(), assignment.scope)
             self._known[key] = [value for value in values if len(value.chars) <= LONGEST_VALUE]
             if len(self._known[key]) < len(values):
@@ -105,14 +108,17 @@ class Expander:
         return self._known[key]
 
     def _parameter(self, inner: Text, scope: Scope) -> Iterator[Value]:
-        """`${CPUS}`, `${CPUS:-4-15}`"""
+        """Expands the shell's `${CPUS}` and `${CPUS:-4-15}`."""
         if match := _PARAMETER.fullmatch(inner.chars):
             yield from self._variable(match[1], inner, scope)
             if match["fallback"]:
                 yield from self.values(inner.group(match, "fallback").unquote(), scope)
 
     def _substitution(self, inner: Text, scope: Scope) -> Iterator[Value]:
-        """Make's `$(CPUS)` and `$(or $(CPUS),4-15)`; `$(hosttune get ci || echo 4-15)`."""
+        """Expands make's `$(CPUS)` and `$(or $(CPUS),4-15)`, and the shell's `$(...
+
+        || echo 4-15)`.
+        """
         if len(inner.chars) > LONGEST_VALUE:
             self.limits_met.add(_TOO_LONG)
             return
@@ -127,14 +133,14 @@ class Expander:
             yield from self.values(inner.group(match, 1).unquote(), scope)
 
     def _workflow_expression(self, inner: Text, scope: Scope) -> Iterator[Value]:
-        """`${{ inputs.cpus || '4-15' }}`, `${{ matrix.big && '0-15' || '0-3' }}`"""
+        """Expands `${{ inputs.cpus || '4-15' }}` and `${{ matrix.big && '0-15' || '0-3' }}`."""
         for choice in inner.split(r"\|\|"):
             term = choice.split("&&")[-1].strip()
             name = re.sub(r"^(?:env\.|github\.event\.|steps\.[\w-]+\.)", "", term.chars)
             yield from self._term(term, name, scope)
 
     def _jinja(self, inner: Text, scope: Scope) -> Iterator[Value]:
-        """`{{ cpus | default('4-15') }}`, `{{ '0-15' if big else '0-3' }}`"""
+        """Expands `{{ cpus | default('4-15') }}` and `{{ '0-15' if big else '0-3' }}`."""
         for choice in inner.split(" else "):
             first, *filters = (piece.strip() for piece in choice.split(" if ")[0].split(r"\|"))
             terms = [first]
@@ -155,6 +161,6 @@ class Expander:
 
 
 def _joined(parts: tuple[Value, ...]) -> Value:
-    """A value made of several parts is placed at the first that holds a number."""
+    """Joins the parts. A finding points to the first part that holds a number."""
     first = next((part for part in parts if re.search(r"\d", part.chars)), parts[0])
     return first._replace(chars="".join(part.chars for part in parts))

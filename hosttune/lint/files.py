@@ -19,7 +19,10 @@ def unreadable(path: str, error: OSError) -> Problem:
 
 
 def list_files(paths: Iterable[str], problems: list[Problem], skipped: list[Skip]) -> list[str]:
-    """A path that is named is read even if ignored. Unreadable folders go to `problems`."""
+    """The files to lint. One that the user names is listed even if git ignores it.
+
+    A folder that cannot be read is added to `problems`.
+    """
     paths = list(paths)
     if missing := [path for path in paths if not (os.path.isfile(path) or os.path.isdir(path))]:
         raise Refused(
@@ -34,7 +37,7 @@ def list_files(paths: Iterable[str], problems: list[Problem], skipped: list[Skip
 
 
 class _Ignores:
-    """Reads and applies ignore files within the limits. Past one, more is linted, never less."""
+    """Applies ignore files. One that exceeds a limit ignores nothing, so no finding is hidden."""
 
     def __init__(self, skipped: list[Skip]) -> None:
         self._skipped = skipped
@@ -51,7 +54,10 @@ class _Ignores:
             return []
 
     def rules_above(self, top: Path) -> list[Rule]:
-        """Those of the folders up to the repository's root, unless they ignore `top` itself."""
+        """The rules of the folders above `top`, up to the repository's root.
+
+        If they ignore `top` itself, none is used, since the user asked for that folder by name.
+        """
         folders = []
         for parent in top.parents:
             folders.append(os.path.join(parent, ""))
@@ -63,7 +69,10 @@ class _Ignores:
         return []
 
     def ignored(self, folder: str, names: Mapping[str, bool], rules: list[Rule]) -> set[str] | None:
-        """`names` tells which are folders. None if the rules are too slow to be of use."""
+        """The names that the rules ignore, or None if the rules take too long.
+
+        `names` maps each name to whether it is a folder.
+        """
         self._budget.earn(limits.SECONDS_PER_NAME * len(names))
         try:
             return self._budget.run(

@@ -1,4 +1,4 @@
-"""A finding, and its words."""
+"""A hard-coded value that lint found, with its message and its fix."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -19,10 +19,10 @@ class Finding(NamedTuple):
     value: str
     variable: str
     used_at: Place
-    cpus: CpuSet  # those that it names, or that a cap is set on
+    cpus: CpuSet  # the CPUs that the value names, or that the cap is set on
 
     def landing(self, lanes: Sequence[Lane]) -> list[tuple[Lane | None, CpuSet]]:
-        """Its CPUs by lane, and last those in none."""
+        """Splits the finding's CPUs by lane. Those in no lane come last, under None."""
         if not lanes:
             return []
         cpus = self.cpus

@@ -16,15 +16,17 @@ from hosttune.lint.limits import OverLimit
 
 
 class Rule(NamedTuple):
-    depth: int  # how many names lead to the folder of its file
+    depth: int  # the number of path components in the folder that holds the ignore file
     ignores: bool
     folders_only: bool
     name: Matcher
-    parents: list[Matcher | None] | None  # None if it holds at any depth; in the list, for `**`
+    # The globs for the folders above the name, where None stands for `**`. The whole field is None
+    # for a rule that applies at any depth.
+    parents: list[Matcher | None] | None
 
 
 def rules_in(folder: str, name: str) -> list[Rule]:
-    """`folder` is absolute, with its closing slash."""
+    """The rules in one ignore file. `folder` must be absolute, and end with a slash."""
     path = folder + name
     if not (os.path.isfile(path) and os.access(path, os.R_OK)):
         return []
@@ -76,7 +78,7 @@ def is_ignored(absolute: str, rules: Sequence[Rule], *, is_folder: bool) -> bool
 
 
 def _leads_through(parents: Sequence[Matcher | None], folders: Sequence[str]) -> bool:
-    reached = {0}  # how many of the folders the globs so far can stand for
+    reached = {0}  # Each number is a count of leading folders that the globs so far can match.
     for matches in parents:
         if matches is None:
             reached = set(range(min(reached), len(folders) + 1))

@@ -37,7 +37,10 @@ class Malformed(ValueError):
 
 
 def split(pattern: str) -> list[list[str]]:
-    """The globs between its slashes, each as its stars and what stands for one character."""
+    """Splits a pattern at its slashes.
+
+    Each part is a list of tokens, and each token is a star or matches one character.
+    """
     globs: list[list[str]] = [[]]
     at = 0
     while at < len(pattern):
@@ -118,6 +121,6 @@ def matcher(glob: Sequence[str]) -> Matcher:
 def _by_pathspec(glob: str) -> Matcher:
     from pathspec import GitIgnoreSpec
 
-    # The closing letter keeps pathspec from trimming a tab, and from passing over a last newline.
+    # The added "x" keeps pathspec from trimming a final tab, or from ignoring a final newline.
     (pattern,) = GitIgnoreSpec.from_lines([f"/{glob}x"]).patterns
     return lambda name: pattern.match_file(name + "x")

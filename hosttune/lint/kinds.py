@@ -7,7 +7,7 @@ from os.path import basename
 
 class Kind(Enum):
     SHELL = auto()
-    STRING = auto()  # may be a command or some options, and may be prose
+    STRING = auto()  # a string that may be a command, some options, or prose
     MAKE = auto()
     DOCKERFILE = auto()
     ENV = auto()
@@ -59,7 +59,7 @@ _SIGNS = [
 
 
 def kind_of(path: str, content: str) -> Kind | None:
-    """None where neither tells."""
+    """The file's kind, or None if neither its name nor its content tells."""
     head = content[:SNIFFED_CHARS]
     stem, *endings = basename(path).lower().split(".")
     while endings and endings[-1] in _TEMPLATE_ENDINGS:
@@ -71,7 +71,7 @@ def kind_of(path: str, content: str) -> Kind | None:
         return _by_interpreter(head.partition("\n")[0])
     if by_ending or stem in _PROSE_NAMES:
         return Kind.OTHER
-    # Dockerfile.ci, Makefile, .env.production
+    # The kind may stand anywhere in the name, as in Dockerfile.ci or .env.production.
     for part in (stem, *endings):
         if _ENDINGS.get(part) in (Kind.DOCKERFILE, Kind.MAKE) or (part == "env" and not stem):
             return _ENDINGS[part]

@@ -1,6 +1,7 @@
-"""What bounds a run, whatever it is given to read.
+"""The limits on lint's time and memory, which hold whatever it is given to read.
 
-Size alone cannot: a megabyte of one-letter commands costs more than a whole ordinary repository.
+A limit on file size is not enough: a megabyte of one-letter commands takes longer to read than a
+whole ordinary repository.
 """
 
 import resource
@@ -37,7 +38,7 @@ class Skip(NamedTuple):
 
     path: str
     reason: str
-    incomplete: bool = False  # a finding is likely to be in what was left out
+    incomplete: bool = False  # True if the part that was left out is likely to hold a finding.
 
     @property
     def message(self) -> str:
@@ -52,16 +53,16 @@ class OverLimit(Exception):
 
 
 class Budget:
-    """CPU time that many steps share. Each may use half of what is left, and so starves no other.
+    """CPU time that many steps share. A step may use half of what is left, so later ones get some.
 
-    Only a signal can stop a regular expression, so it needs `enforced`.
+    Only a signal can stop a regular expression, so use this inside `enforced`, which handles it.
     """
 
     def __init__(self, seconds: float) -> None:
         self._most = self._left = seconds
 
     def earn(self, seconds: float) -> None:
-        """A tree of ordinary files pays its own way, however large it is."""
+        """Gives time back for each file, so that a large tree of ordinary files never runs out."""
         self._left = min(self._left + seconds, self._most)
 
     def run(self, step: Callable[[], _Result]) -> _Result:
@@ -78,7 +79,7 @@ class Budget:
         finally:
             signal.setitimer(signal.ITIMER_PROF, 0)
             self._left = max(self._left - (time.process_time() - start), 0)
-        # Out here the first error is gone, and with it all that the step had built.
+        # Raising outside the `except` drops the first traceback, and frees all that the step built.
         raise OverLimit(reason)
 
 
@@ -91,7 +92,7 @@ def _interruptible(step: Callable[[], _Result]) -> _Result:
 
 
 def _interrupt(number: int, frame: FrameType | None) -> None:
-    """A signal that comes after its step has ended must not break the code that follows."""
+    """Raises only inside a step, because a late signal must not break the code that follows it."""
     while frame:
         if frame.f_code is _interruptible.__code__:
             raise _OutOfTime

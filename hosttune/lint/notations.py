@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from hosttune.cpuset import EMPTY, CpuSet
 
-# No machine has more, and a bound keeps an absurd range cheap.
+# No machine has more CPUs than this, and the bound keeps an absurd range cheap to expand.
 MOST_CPUS = 8192
 LONGEST_LIST = 4096
 
@@ -94,6 +94,6 @@ MASK = Notation("CPU mask", r"(?:0x)?[\da-f][\da-fx,]*", _mask)
 TASKSET_OPERAND = Notation("CPU mask", rf"{_MASK}|(?:-c|--cpu-list) {_LIST}", _taskset_operand)
 PLACES = Notation("core list", r"[!{\s]*\d[\d\s,:{}!\\-]*", _places)
 PROCLIST = Notation("core list", r"[^\[]*proclist\s*=\s*\[[\s{]*\d[\d\s,:{}-]*\].*", _proclist)
-# The kernel's "no limit" lifts a cap.
+# 2147483647 is the kernel's value for no limit, so writing it sets no cap.
 FREQUENCY = Notation("frequency cap", r"(?!2147483647$)\d[\d.\s]*(?:[kmgt](?:hz)?|hz)?")
 WATTS = Notation("GPU power limit", r"\d[\d.\s]*w?")

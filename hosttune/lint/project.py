@@ -62,10 +62,10 @@ class _Project:
         self._included: dict[str, tuple[Source, Scope] | None] = {}
         self._budget = Budget(limits.READING_SECONDS)
         self._given_up: set[str] = set()
-        self._room = limits.MOST_FINDINGS
+        self._findings_left = limits.MOST_FINDINGS
 
     def findings_in(self, path: str) -> list[Finding]:
-        """Where a limit stops the work, those that were found until then."""
+        """The findings in one file. If a limit stops the work, those found so far are returned."""
         self._budget.earn(limits.SECONDS_PER_FILE)
         found: dict[Place, Finding] = {}
         if scanned := self._attempt(path, lambda: self._scan(path, needs_clue=True)):
@@ -103,22 +103,29 @@ class _Project:
                 continue
             for finding in self._judge(use, source, expander):
                 if finding.place not in found:
-                    self._make_room(finding)
+                    self._count_finding(finding)
                     found[finding.place] = finding
         self.skipped += (Skip(source.path, reason) for reason in expander.limits_met)
 
-    def _make_room(self, finding: Finding) -> None:
-        """A long value, or a list of many ranges, costs as much to print as several findings."""
-        if self._room <= 0:
+    def _count_finding(self, finding: Finding) -> None:
+        """Counts a finding against the limit.
+
+        A long one counts as several, as it is slow to print.
+        """
+        if self._findings_left <= 0:
             raise OverLimit("there are too many findings to list")
-        self._room -= 1 + len(finding.value) // 1000 + len(str(finding.cpus)) // 50
+        self._findings_left -= 1 + len(finding.value) // 1000 + len(str(finding.cpus)) // 50
 
     def _judge(self, use: Use, source: Source, expander: Expander) -> Iterator[Finding]:
         literals = _literals(use, expander)
-        cpu_lists = _literals(use.on, expander) if use.on else []
-        capped = use.on.setting.notation.cpus(cpu_lists[0].chars) if use.on and cpu_lists else None
-        if use.on and not literals:
-            use, literals, capped = use.on, cpu_lists, None
+        cpu_lists = _literals(use.capped_cpus, expander) if use.capped_cpus else []
+        capped = (
+            use.capped_cpus.setting.notation.cpus(cpu_lists[0].chars)
+            if use.capped_cpus and cpu_lists
+            else None
+        )
+        if use.capped_cpus and not literals:
+            use, literals, capped = use.capped_cpus, cpu_lists, None
         for value in literals:
             included = self._included.get(value.file)
             home = included[0] if included else source
@@ -152,7 +159,7 @@ class _Project:
         return included[1] if included else None
 
     def _locate(self, written: str, includer: str) -> str | None:
-        """The file beside the includer; for a path that is computed, the only one of that name."""
+        """Finds an included file: relative to the includer, or else the only file of that name."""
         namesakes = self._by_name.get(os.path.basename(written), {})
         relative = re.sub(r"^.*[$)}][^/]*/", "", written[:1000])
         beside = os.path.abspath(os.path.join(os.path.dirname(includer), relative))
@@ -171,7 +178,7 @@ class _Project:
 
     @cached_property
     def _ansible_variables(self) -> Scope:
-        """Ansible loads these by the name of their folder, with no line that says so."""
+        """The variables in folders such as group_vars, which Ansible loads without any include."""
         merged = Scope("")
         for path in self.files:
             if _ANSIBLE_VARIABLES.search(f"/{path}") and (scope := self._variables(path)):

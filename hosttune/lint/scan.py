@@ -16,12 +16,15 @@ _PROSE_VARIABLE = re.compile(r"(?:^|_)(?:usage|help|hint|msg|message|description
 
 
 class Use(NamedTuple):
-    """A value given to a setting. `on` is the CPUs that a cap is set on."""
+    """A value that is given to a setting.
+
+    For a cap, `capped_cpus` names the CPUs that it is set on.
+    """
 
     setting: Setting
     value: Text
     scope: Scope
-    on: "Use | None" = None
+    capped_cpus: "Use | None" = None
 
 
 class Write(NamedTuple):
@@ -45,24 +48,25 @@ class Scan:
     uses: list[Use] = field(default_factory=list)
     writes: list[Write] = field(default_factory=list)
     included: set[str] = field(default_factory=set)  # paths of files that it takes variables from
-    counters: set[str] = field(default_factory=set)  # variables that the script counts with
+    # These variables are loop counters, so their numbers are not CPUs.
+    counters: set[str] = field(default_factory=set)
     limits_met: set[str] = field(default_factory=set)  # why a part of the file was left out
-    unread: deque[Document] = field(default_factory=deque)
+    queued: deque[Document] = field(default_factory=deque)
     _embedded: set[tuple[Kind, int, int]] = field(default_factory=set)
 
     def embed(self, kind: Kind, text: Text, scope: Scope) -> None:
-        """Text inside the file that is a document of its own: a string, or a file it writes."""
+        """Queues a string, or a file that this one writes, to be read as a document of its own."""
         key = (kind, text.start, text.end)
         if key in self._embedded or not has_clue(text.chars):
             return
         if scope.depth < DEEPEST_EMBEDDING:
             self._embedded.add(key)
-            self.unread.append(Document(kind, text, scope.child(embedded=True)))
+            self.queued.append(Document(kind, text, scope.child(embedded=True)))
         else:
             self.limits_met.add(f"it has strings more than {DEEPEST_EMBEDDING} deep")
 
     def named_value(self, name: str, value: Text, scope: Scope) -> None:
-        """A name may be a setting, and any other may hold a command or its options."""
+        """Notes NAME=VALUE. If the name is no setting, the value may still hold a command."""
         if name in NAMES:
             self.uses.append(Use(NAMES[name], value, scope))
         elif not _PROSE_VARIABLE.search(name):

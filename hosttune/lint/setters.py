@@ -41,7 +41,8 @@ _TOOLS = ("cpupower", "cpufreq-set", "nvidia-smi")
 _CAP_FILE = re.compile(r"(?<![\w.])scaling_max_freq(?!\S)")
 _VARIABLE = re.compile(r"\$\{?([A-Za-z_]\w*)\}?")
 _EMPTY_ASSIGNMENT = re.compile(r"""^[ \t]*\w+=(?:""|'')?(?=[ \t]*(?:$|[ \t]#))""", re.MULTILINE)
-_BESIDE_SCRIPT = re.compile(rf"^{UNKNOWN}(?=/)")  # as in "$(dirname "$0")/cap.sh"
+# A computed folder, as in "$(dirname "$0")/cap.sh", is taken to be the script's own.
+_BESIDE_SCRIPT = re.compile(rf"^{UNKNOWN}(?=/)")
 
 
 class Limit(Enum):
@@ -54,7 +55,7 @@ class Setter(NamedTuple):
 
     limit: Limit
     how: str  # the tool or the kernel file that it uses
-    path: str = ""  # empty where it is in the command itself
+    path: str = ""  # empty if the limit is set by the command itself, and not by a script
     line: int = 0
 
 
@@ -73,7 +74,10 @@ class ScriptReader:
         self._texts: dict[str, str | None] = {}
 
     def setters(self, command: str, variables: str = "", folder: str = "/") -> list[Setter]:
-        """`variables` is the command's environment, as an env file."""
+        """The places where the command sets a limit.
+
+        `variables` is its environment, as an env file.
+        """
         scopes = [scan_file("", Kind.ENV, variables).root] if "=" in variables else []
         return [*self._setters(Source("", Kind.SHELL, command), scopes, folder, 0, set())]
 
@@ -117,7 +121,7 @@ class ScriptReader:
     def _calls(
         self, text: Text, scan: Scan, source: Source, folder: str, depth: int
     ) -> Iterator[tuple[Call, str]]:
-        """Each with the folder that it runs in."""
+        """The scripts that the text calls, each with the folder that it runs in."""
         for _, words in _commands(text):
             if source.allows(words[0].start):
                 continue
@@ -137,12 +141,14 @@ class ScriptReader:
                         break
             elif program == "run-parts" and operands:
                 for parts in self._paths(operands[-1], scan, source, folder):
-                    if parts not in cron.SCRIPT_FOLDERS:  # those are reported by themselves
+                    # cron's own folders are checked separately.
+                    if parts not in cron.SCRIPT_FOLDERS:
                         yield from ((Call(path, False), folder) for path in self.parts(parts))
             elif "/" in words[0].chars or "$" in words[0].chars:
                 paths = self._paths(words[0], scan, source, folder)
                 yield from ((Call(path, False), folder) for path in paths)
-            # A script's ordinary commands are the distribution's, and there are many.
+            # Inside a script, only local programs are followed. The distribution's are too many to
+            # read.
             elif (path := self._programs.get(program)) and (
                 not depth or path.startswith(_LOCAL_PROGRAMS)
             ):
@@ -172,12 +178,12 @@ class ScriptReader:
 
 
 def _scan(path: str, script: str) -> Scan:
-    """With empty assignments blanked, since lint takes them for computed values."""
+    """Scans a script without its empty assignments, which lint would take for computed values."""
     return scan_file(path, Kind.SHELL, _EMPTY_ASSIGNMENT.sub(lambda m: " " * len(m[0]), script))
 
 
 def _take_variables(scope: Scope, sourced: Scope, position: int) -> None:
-    """At the place where it is sourced, so that a settings file outranks the defaults above."""
+    """Adds a sourced file's variables at the line that sources it, after any defaults above."""
     for name, assignments in sourced.variables.items():
         for assignment in assignments:
             scope.add(name, assignment._replace(position=position, block=None))
@@ -189,7 +195,7 @@ def _is_shell(text: str) -> bool:
 
 
 def _set_in(scan: Scan, content: str) -> Iterator[tuple[Setter, int]]:
-    """Each with its offset."""
+    """The places in one script that set a limit, each with its offset."""
     expander = Expander(scan.counters)
 
     def is_cap_file(target: Text, scope: Scope) -> bool:
@@ -219,11 +225,11 @@ def _set_in(scan: Scan, content: str) -> Iterator[tuple[Setter, int]]:
 
 
 def _commands(text: Text) -> Iterator[tuple[Command, list[Text]]]:
-    """Each with its words from the real program on."""
+    """Each command, with its words from the real program on."""
     for command in split_commands(text):
         words = [*dropwhile(lambda word: word.chars in _KEYWORDS, command.words)]
-        if proper := without_wrappers(words):
-            yield command, [*proper]
+        if unwrapped := without_wrappers(words):
+            yield command, [*unwrapped]
 
 
 def _setter(use: Use) -> Setter | None:
@@ -234,7 +240,10 @@ def _setter(use: Use) -> Setter | None:
 
 
 def _is_unset(value: Text, scope: Scope) -> bool:
-    """Packaged scripts set a cap only if their settings name one, and 0 stands for none."""
+    """Whether the value is a variable that is only ever empty or 0.
+
+    Distributions ship scripts that set a cap only if their settings file gives one.
+    """
     match = _VARIABLE.fullmatch(value.chars)
     if not match:
         return False

@@ -7,7 +7,7 @@ from hosttune.lint.notations import LIST, Notation
 
 
 class Setting(NamedTuple):
-    """`{lane}` and `{slice}` in the fix are filled in once the lane is known."""
+    """A place where a value can be hard-coded. `fix` may hold `{lane}` and `{slice}` to fill in."""
 
     name: str
     notation: Notation
@@ -50,7 +50,7 @@ def _named(notation: Notation, fix: str, *names: str) -> dict[str, Setting]:
     return {name: Setting(name, notation, fix) for name in names}
 
 
-# These mean the same wherever they stand as NAME=VALUE or as a key.
+# These names are settings wherever they appear, as NAME=VALUE or as a key.
 NAMES = {
     **_named(LIST, UNIT, "AllowedCPUs", "StartupAllowedCPUs", "CPUAffinity"),
     **_named(LIST, f"{CGROUP_PARENT}, or {CONTAINERS}", "cpuset_cpus", "service_cpuset_cpus"),
@@ -63,7 +63,7 @@ NAMES = {
     "cpuset.cpus": CPUSET_FILE,
 }
 
-# In a script `cpuset` is a variable like any other; only as a key is it a setting.
+# These are settings only as YAML or TOML keys. In a script, `cpuset` is an ordinary variable.
 KEYS = {
     **NAMES,
     **_named(LIST, f"{CGROUP_PARENT}, or {CONTAINERS}", "cpuset", "CpusetCpus"),
@@ -84,10 +84,10 @@ _LLAMA = {
     **_named(notations.MASK, f"{GET_MASK}, or {RUN}", *_llama_options("mask", "-C")),
     **_named(notations.OPEN_RANGE, RUN_INSTEAD, *_llama_options("range", "-Cr")),
 }
-# Other programs have these too, with other meanings.
+# These count only for llama.cpp, because other programs give the same short options other meanings.
 LLAMA_SHORT_OPTIONS = {name: _LLAMA[name] for name in _LLAMA if not name.startswith("--")}
 
-# These mean the same whichever program they are given to, or in a variable that holds options.
+# These options count for any program, and also inside a variable that holds options.
 OPTIONS = {
     **{name: _LLAMA[name] for name in _LLAMA if name.startswith("--")},
     **_named(LIST, "use --docker-cgroup-parent={slice}", "--docker-cpuset-cpus"),

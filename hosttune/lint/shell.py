@@ -34,8 +34,8 @@ class Command:
     outputs: list[Text] = field(default_factory=list)  # files that stdout is sent to
     stdin: Text | None = None  # a here-document or here-string
     piped_from: "Command | None" = None
-    conditional: bool = False  # follows && or ||
-    array: str = ""  # the words are the items of this array
+    conditional: bool = False  # True if the command follows && or ||, and so may not run.
+    array: str = ""  # the name of an array, if the words are its items
 
 
 def split_commands(text: Text) -> list[Command]:
@@ -53,7 +53,7 @@ class _Lexer:
         self.heredocs: list[tuple[Command, str]] = []
 
     def read_list(self, *, inside: bool) -> None:
-        """Up to the end or, inside a substitution, its closing parenthesis."""
+        """Reads to the end of the text, or to the parenthesis that closes a substitution."""
         command, subshells = Command(), 0
         while self.at < len(self.chars):
             token = _TOKEN.match(self.chars, self.at)

@@ -52,7 +52,11 @@ class Source:
 
     @cached_property
     def _allowed_lines(self) -> set[int]:
-        """A comment cannot stand inside a continued line, or after a value in a unit."""
+        """The lines that a marker covers, counted from 0.
+
+        A marker covers a whole continued line, and one on its own line covers the next. A comment
+        cannot stand inside a continued line, or after a value in a unit file.
+        """
         allowed: set[int] = set()
         lines = self.content.split("\n") if _ALLOW.search(self.content) else []
         for index, line in enumerate(lines):

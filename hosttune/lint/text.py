@@ -1,4 +1,4 @@
-"""Text that remembers where each of its characters stood, through any unquoting and folding."""
+"""A string that keeps each character's offset in its file, so that findings point to the source."""
 
 import re
 from array import array
@@ -65,7 +65,10 @@ class Text:
 
 
 def nested(opener: str, closer: str) -> str:
-    """A pattern for brackets on one line, up to four deep: a bound that keeps a search linear."""
+    """A pattern for nested brackets on one line.
+
+    It stops at four levels to keep the search fast.
+    """
     plain = rf"[^\{opener}\{closer}\n]*"
     pattern = rf"\{opener}{plain}\{closer}"
     for _ in range(3):

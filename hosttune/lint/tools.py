@@ -14,7 +14,7 @@ Words = Sequence[Text]
 
 _PROGRAM_VARIABLE = re.compile(r"\$[({]?(\w+?)(?:_BIN|_CMD|_PATH)?(?::?-(.*))?[)}]?")
 _LLAMA = re.compile(r"(?:^|[/${(])llama(?:[-_]?(?:cli|server|bench|run|bin|file)|\.cpp[:@])", re.I)
-# Programs whose names are also hexadecimal numbers, as in `require taskset bc`.
+# These programs' names are also hexadecimal numbers, but `require taskset bc` holds no mask.
 _NOT_MASKS = {"bc", "cc", "dc", "dd", "df", "ed"}
 
 
@@ -35,7 +35,7 @@ def uses_in(words: Words, scope: Scope, *, llama_nearby: bool) -> Iterator[Use]:
             arguments.append(Text.at("$1"))
         yield from TOOLS[names[start]](arguments, scope)
     yield from _options(words, settings.OPTIONS, scope)
-    # A container's `command` is the options alone: the image names the program.
+    # A container's `command` may hold only options, because its image names the program.
     if (llama_nearby and names[0].startswith("-")) or any(name.endswith(".gguf") for name in names):
         llama = 0
     else:
@@ -58,7 +58,7 @@ def _options(words: Words, known: Mapping[str, Setting], scope: Scope) -> Iterat
             yield Use(known[name], word.cut(len(name) + 1), scope)
         elif index + 1 < len(words):
             values = [words[index + 1]]
-            if known[name] is settings.VLLM_CPUS:  # one list for each GPU
+            if known[name] is settings.VLLM_CPUS:  # vLLM takes one list for each GPU.
                 later = (words[at] for at in range(index + 2, len(words)))
                 values += takewhile(lambda value: value.chars[:1].isdigit(), later)
             yield Use(known[name], Text.join(values, " "), scope)
@@ -145,14 +145,14 @@ def _cpufreq_set(words: Words, scope: Scope) -> Iterator[Use]:
 
 
 def _frequency_set(name: str, values: Mapping[str, Text], scope: Scope) -> Iterator[Use]:
-    on = None
+    cpus = None
     if "c" in values:
         fix = "set `max_frequency` or `governor` on the lane in the config"
-        on = Use(Setting(name, notations.LIST, fix), values["c"], scope)
+        cpus = Use(Setting(name, notations.LIST, fix), values["c"], scope)
     if cap := values.get("u") or values.get("f"):
-        yield Use(Setting(name, notations.FREQUENCY, settings.CAP), cap, scope, on)
-    elif on:
-        yield on
+        yield Use(Setting(name, notations.FREQUENCY, settings.CAP), cap, scope, cpus)
+    elif cpus:
+        yield cpus
 
 
 def _nvidia_smi(words: Words, scope: Scope) -> Iterator[Use]:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from hosttune.lint.text import Text
 
 DECLARED = -1
-# Templates and workflow expressions have names of their own, apart from the shell's.
+# This prefix keeps a template's variables apart from shell variables of the same name.
 JINJA = "jinja:"
 
 
@@ -21,7 +21,10 @@ class Block:
 
 
 class Assignment(NamedTuple):
-    """It hides earlier assignments until the end of its block. With no block it hides none."""
+    """One value of a variable. It replaces the earlier values until the end of its block.
+
+    With no block, it only adds one more value that the variable may have.
+    """
 
     value: Text
     scope: "Scope"
@@ -35,8 +38,9 @@ class Scope:
 
     file: str
     parent: "Scope | None" = None
-    depth: int = 0  # how many strings or written files it is inside
-    runs_later: bool = False  # a function also sees what is assigned below it
+    depth: int = 0  # how many strings or written files enclose this scope
+    # True for a function, which also sees variables that are assigned below it.
+    runs_later: bool = False
     imports: list["Scope"] = field(default_factory=list)
     variables: dict[str, list[Assignment]] = field(default_factory=dict)
 

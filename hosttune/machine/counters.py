@@ -1,4 +1,4 @@
-"""The kernel's counts of CPU time: by cgroup, and by CPU. All in seconds."""
+"""Reads how many seconds of CPU time each cgroup and each CPU has used."""
 
 import re
 from collections.abc import Iterator
@@ -8,8 +8,8 @@ from hosttune.machine.cgroups import CONTROLLERS, ROOT
 from hosttune.machine.ports import Files, read_text
 from hosttune.machine.processes import members_of
 
-_TICKS_A_SECOND = 100  # USER_HZ, which the kernel's ABI fixes
-_CGROUPFS_PARENT = "/docker"  # holds the containers under Docker's cgroupfs driver
+_TICKS_A_SECOND = 100  # This is USER_HZ, which the kernel's ABI fixes.
+_CGROUPFS_PARENT = "/docker"  # Docker's cgroupfs driver puts its containers here.
 
 _USAGE = re.compile(r"usage_usec (\d+)")
 _THROTTLED = re.compile(r"throttled_usec (\d+)")
@@ -22,8 +22,8 @@ _CONTAINER = re.compile(r"/([a-z]+-|cri-containerd-)?([0-9a-f]{64})(?:\.scope)?$
 
 class Counters(NamedTuple):
     used: float = 0.0
-    throttled: float = 0.0  # by a quota, summed over CPUs
-    waited: float | None = 0.0  # None on a kernel without pressure information
+    throttled: float = 0.0  # the time that a quota held it back, summed over all CPUs
+    waited: float | None = 0.0  # the time spent waiting for a CPU; None if the kernel lacks PSI
 
 
 def has_counters(files: Files) -> bool:
@@ -31,12 +31,15 @@ def has_counters(files: Files) -> bool:
 
 
 def is_folder(cgroup: str) -> bool:
-    """Holds tenants, and is none itself."""
+    """Whether the cgroup only groups other cgroups, as a slice does, and is no tenant itself."""
     return not cgroup or cgroup.endswith(".slice") or cgroup == _CGROUPFS_PARENT
 
 
 def read_tree(files: Files, folder: str = "") -> Iterator[tuple[str, Counters]]:
-    """Every folder and tenant below `folder`. A cgroup counts its children, even those now gone."""
+    """The counters of every slice and tenant below `folder`.
+
+    A cgroup's counters include those of its children, even of children that have ended.
+    """
     for name in files.list(ROOT + folder):
         cgroup = f"{folder}/{name}"
         if not _CONTROL_FILE.match(name) and (counters := _read(files, cgroup)):
@@ -46,7 +49,10 @@ def read_tree(files: Files, folder: str = "") -> Iterator[tuple[str, Counters]]:
 
 
 def container_of(cgroup: str) -> tuple[str, str] | None:
-    """The engine's prefix and the container's id."""
+    """The scope's prefix, which tells the engine, and the container's id.
+
+    None for other cgroups.
+    """
     match = _CONTAINER.search(cgroup)
     return (match[1] or "docker-", match[2]) if match else None
 
@@ -63,7 +69,7 @@ def processes(files: Files, cgroup: str) -> list[int]:
 
 
 def busy_seconds(files: Files) -> dict[int, float]:
-    """By online CPU, whoever used it."""
+    """How long each online CPU has been busy since boot, whoever used it."""
     busy = {}
     for line in read_text(files, "/proc/stat").split("\n")[1:]:
         if not line.startswith("cpu"):

@@ -8,7 +8,8 @@ from hosttune.machine.host import Host
 
 SYSTEM_TABLE = "/etc/crontab"
 SYSTEM_TABLES = "/etc/cron.d"
-USER_TABLES = ("/var/spool/cron/crontabs", "/var/spool/cron")  # Debian's, and cronie's
+# Debian's cron uses the first folder, and cronie uses the second.
+USER_TABLES = ("/var/spool/cron/crontabs", "/var/spool/cron")
 SCRIPT_FOLDERS = tuple(
     f"/etc/cron.{period}" for period in ("hourly", "daily", "weekly", "monthly", "yearly")
 )
@@ -21,11 +22,15 @@ _LEFTOVER = re.compile(r"^[.#]|[~,]$|\.(?:rpm(?:save|orig|new)|cfsaved|swp)$")
 class Job(NamedTuple):
     line: int
     command: str
-    variables: str  # those that the table sets above it, as a shell would write them
+    variables: str  # the assignments above the job, one on each line
 
 
 def files_in(host: Host, folder: str) -> list[str]:
-    """Debian passes over any name with a dot in it; cronie only over editors' and rpm's copies."""
+    """The files that cron reads.
+
+    Debian's cron skips any name with a dot in it, and cronie skips only the backups of editors and
+    rpm.
+    """
     names = host.list(folder)
     if folder not in USER_TABLES and host.read("/etc/debian_version") is not None:
         names = [name for name in names if re.fullmatch(r"[\w-]+", name, re.ASCII)]
@@ -39,6 +44,6 @@ def jobs(table: str, names_user: bool) -> Iterator[Job]:
         if match := _VARIABLE.fullmatch(line):
             variables[match[1]] = f"{match[1]}={match[2]}\n"
         elif match := entry.match(line):
-            # What follows a bare % is the command's input.
+            # cron sends the text after an unescaped % to the command's input.
             command = re.split(r"(?<!\\)%", line[match.end() :])[0].replace("\\%", "%")
             yield Job(number, command, "".join(variables.values()))

@@ -1,10 +1,10 @@
-"""The file of variables that the units load."""
+"""The environment file that hosttune's own units load."""
 
 ENVIRONMENT_FILE = "/etc/default/hosttune"
 
 
 def variable_in(text: str | None, name: str) -> str:
-    """Its last value in the text of such a file, or "" if it has none."""
+    """The last value that an environment file gives the variable, or "" if it gives none."""
     if not text:
         return ""
     from hosttune.machine.unit_sources import parse, values_of

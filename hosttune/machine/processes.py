@@ -9,13 +9,13 @@ from hosttune.errors import Incomplete
 from hosttune.machine import cgroups
 from hosttune.machine.ports import Files, read_text
 
-_NAME_LENGTH = 15  # the kernel cuts a process's name there
+_NAME_LENGTH = 15  # The kernel cuts a process's name to this length.
 _CGROUP_LINE = re.compile(r"^(?:0:|\d+:name=systemd):(.*)", re.MULTILINE)
 
 
 class Process(NamedTuple):
     pid: str
-    arguments: tuple[str, ...]  # without the program
+    arguments: tuple[str, ...]  # the command line after the program's name
     cgroup: str
 
     def path(self, written: str) -> str:
@@ -45,13 +45,13 @@ class Processes:
 
 
 def affinity(files: Files, thread: str) -> CpuSet:
-    """Empty once the thread has ended."""
+    """The CPUs that the thread may run on. The set is empty once the thread has ended."""
     match = re.search(r"^Cpus_allowed_list:(.*)", read_text(files, f"/proc/{thread}/status"), re.M)
     return CpuSet.parse_or_empty(match[1]) if match else EMPTY
 
 
 def cgroup_of(files: Files, pid: int | str) -> str:
-    """Empty once the process has ended."""
+    """The path of the process's cgroup, or "" once the process has ended."""
     # The kernel lists cgroup v2 last. A host without it still has systemd's own hierarchy.
     paths = _CGROUP_LINE.findall(read_text(files, f"/proc/{pid}/cgroup"))
     return paths[-1] if paths else ""

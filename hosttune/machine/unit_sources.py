@@ -1,4 +1,7 @@
-"""A unit's files as systemd will read them at its next reload, which may not be what it has now."""
+"""Reads unit files from disk.
+
+systemd may still be running an older version until its next reload.
+"""
 
 import posixpath
 import re
@@ -11,7 +14,7 @@ from hosttune.machine.ports import TextFiles
 
 PERSISTENT_CONTROL = "/etc/systemd/system.control"
 RUNTIME_CONTROL = ("/run/systemd/system.control", "/run/systemd/transient")
-# In falling order of precedence.
+# systemd searches these folders in this order, and the first file of a name wins.
 FOLDERS = (
     PERSISTENT_CONTROL,
     *RUNTIME_CONTROL,
@@ -57,7 +60,7 @@ class UnitSources:
         return {folder: set(self.host.list(folder)) for folder in FOLDERS}
 
     def wanted_services(self) -> set[str]:
-        """Those that the administrator has enabled, loaded or not."""
+        """The services that the administrator has enabled, even if they are not loaded."""
         folder = "/etc/systemd/system"
         return {
             name
@@ -71,7 +74,10 @@ class UnitSources:
         return next(self._existing([unit]), None) or next(self._existing([_template(unit)]), None)
 
     def drop_ins(self, unit: str) -> list[str]:
-        """In the order in which they apply. Of those with one name, only the first found counts."""
+        """The unit's drop-ins, in the order in which they apply.
+
+        A drop-in hides those of the same name in later folders.
+        """
         stem, _, kind = unit.rpartition(".")
         dashes = [match.end() for match in re.finditer("-", stem.partition("@")[0])]
         names = [unit, _template(unit), *(f"{stem[:end]}.{kind}" for end in reversed(dashes))]
@@ -105,7 +111,7 @@ def parse(path: str, text: str) -> Iterator[Directive]:
 
 
 def in_force(directives: Iterable[Directive]) -> list[Directive]:
-    """An empty value clears what came before it under that key."""
+    """The directives that still count. An empty value clears the earlier ones of its key."""
     by_key: dict[str, list[Directive]] = {}
     for directive in directives:
         if directive.value:
@@ -124,7 +130,10 @@ def is_command(directive: Directive) -> bool:
 
 
 def words_of(value: str) -> list[str]:
-    """Empty for a value with an open quote, which systemd passes over too."""
+    """Splits a value at its spaces.
+
+    An open quote gives no words, since systemd ignores the line.
+    """
     try:
         return shlex.split(value)
     except ValueError:

@@ -1,4 +1,4 @@
-"""What each cgroup gained in each interval, with every second of CPU time in one account."""
+"""The CPU time that each cgroup used in each interval, with no second counted twice."""
 
 from array import array
 from collections import defaultdict
@@ -8,27 +8,29 @@ from hosttune.machine.counters import Counters, is_folder
 
 
 class Account:
-    """A tenant's gains. For a folder, `used` is only what no tenant under it was seen to use.
+    """One cgroup's use of CPU time, interval by interval.
 
-    That is how a job which starts and ends between two samples is counted.
+    For a slice, `used` is only the time that none of its known members accounts for. That is how a
+    job which starts and ends between two samples is still counted.
     """
 
-    def __init__(self, cgroup: str, first: int) -> None:
-        self.cgroup, self.first = cgroup, first
+    def __init__(self, cgroup: str, first_interval: int) -> None:
+        self.cgroup, self.first_interval = cgroup, first_interval
         self.used = array("f")
-        self.crowded = array("f")  # waiting for a CPU, less the time that a quota held it
+        # This is the time spent waiting for a CPU, less the time that a quota held the cgroup back.
+        self.crowded = array("f")
         self.waited: float | None = None
         self.throttled = 0.0
-        self.balance = 0.0
+        self.carried = 0.0
 
     def add(self, index: int, used: float, gain: Counters, throttled_below: float) -> None:
         for values in (self.used, self.crowded):
-            values.extend([0.0] * (index - self.first - len(values)))
-        # A folder and its tenants are read moments apart, so what is left can dip below zero.
-        # Carrying that over keeps the noise from adding up.
-        self.balance += used
-        self.used.append(max(0.0, self.balance))
-        self.balance = min(0.0, self.balance)
+            values.extend([0.0] * (index - self.first_interval - len(values)))
+        # A slice and its members are read moments apart, so the slice's own share can dip below
+        # zero. That deficit is taken off the next interval, so that the error does not add up.
+        self.carried += used
+        self.used.append(max(0.0, self.carried))
+        self.carried = min(0.0, self.carried)
         self.crowded.append(max(0.0, (gain.waited or 0.0) - gain.throttled - throttled_below))
         self.throttled += gain.throttled
         if gain.waited is not None:
@@ -46,7 +48,7 @@ class Accounts:
         gains[""] = Counters(host_used, waited=None)
         used_below: dict[str, float] = defaultdict(float)
         throttled_below: dict[str, float] = defaultdict(float)
-        for cgroup in reversed([*tree]):  # children before their folder
+        for cgroup in reversed([*tree]):  # Children are summed before their parents.
             parent = cgroup.rpartition("/")[0]
             used_below[parent] += gains[cgroup].used
             throttled_below[parent] += gains[cgroup].throttled + throttled_below[cgroup]
@@ -64,21 +66,25 @@ class Accounts:
     def used(self, accounts: Iterable[Account]) -> list[float]:
         totals = [0.0] * self.intervals
         for account in accounts:
-            for index, seconds in enumerate(account.used, account.first):
+            for index, seconds in enumerate(account.used, account.first_interval):
                 totals[index] += seconds
         return totals
 
     def crowded(self, accounts: Iterable[Account]) -> float:
-        """Tenants can wait at the same moment, so this takes each interval's worst, not a sum."""
+        """The seconds that the group waited.
+
+        Its tenants can wait at the same moment, so each interval counts its longest wait and not
+        their sum.
+        """
         worst = [0.0] * self.intervals
         for account in accounts:
-            for index, seconds in enumerate(account.crowded, account.first):
+            for index, seconds in enumerate(account.crowded, account.first_interval):
                 worst[index] = max(worst[index], seconds)
         return sum(worst)
 
 
 def _gain(before: Counters | None, now: Counters) -> Counters:
-    if before is None or now.used < before.used:  # new, or restarted: it counts from zero
+    if before is None or now.used < before.used:  # A new or restarted cgroup counts from zero.
         return now
     waited = (
         None if None in (now.waited, before.waited) else (now.waited or 0) - (before.waited or 0)

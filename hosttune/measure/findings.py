@@ -3,52 +3,55 @@
 import math
 from collections.abc import Iterator, Sequence
 
+from hosttune.errors import listed
 from hosttune.measure.model import Finding, LaneUse, Measurement, Spinner, Spread
 from hosttune.measure.resize import Resizer
 from hosttune.measure.window import WAITS
 
 SHORTEST_SECONDS = 10
 IDLE_HOST_CORES = 0.5
-FULL = 0.9
+SATURATED_SHARE = 0.9
 IDLE_GPU_PERCENT = 5
-FED_GPU_PERCENT = 60
+BUSY_GPU_PERCENT = 60
 
 
-def unjudged(seen: Measurement) -> str | None:
-    """Why the window gives no findings, if it cannot."""
-    if round(seen.seconds) < SHORTEST_SECONDS:
+def unjudged(measured: Measurement) -> str | None:
+    """Says why the window is too short or too idle to judge, or None if it is neither."""
+    if round(measured.seconds) < SHORTEST_SECONDS:
         return (
-            f"the window was too short to judge: {seen.seconds:.0f} s, and findings need "
+            f"the window was too short to judge: {measured.seconds:.0f} s, and findings need "
             f"{SHORTEST_SECONDS} s; measure for as long as a typical job takes"
         )
-    if seen.used.p95 < IDLE_HOST_CORES:
+    if measured.used.p95 < IDLE_HOST_CORES:
         return (
-            f"the window was too idle to judge: the whole host used {seen.used.mean:.2f} cores; "
-            "measure while the usual work runs"
+            f"the window was too idle to judge: the whole host used {measured.used.mean:.2f} "
+            "cores; measure while the usual work runs"
         )
     return None
 
 
-def findings(seen: Measurement, resizer: Resizer | None) -> list[Finding]:
-    if unjudged(seen):
+def findings(measured: Measurement, resizer: Resizer | None) -> list[Finding]:
+    if unjudged(measured):
         return []
-    oversized = _oversized_lanes(seen, resizer) if resizer else ()
-    return [*oversized, *_spinning_threads(seen), *_starved_gpus(seen)]
+    oversized = _oversized_lanes(measured, resizer) if resizer else ()
+    return [*oversized, *_spinning_threads(measured), *_starved_gpus(measured)]
 
 
-def remarks(seen: Measurement, found: Sequence[Finding]) -> Iterator[str]:
-    """What is worth knowing, and is no fault that the evidence proves."""
-    cpus_of = {lane.name: lane.cpus for lane in seen.lanes if lane.cpus}
-    strays = [t.name for t in seen.tenants if t.cpus and not t.cpus <= cpus_of.get(t.lane, t.cpus)]
+def remarks(measured: Measurement, found: Sequence[Finding]) -> Iterator[str]:
+    """Observations that are worth telling, but that do not prove a fault."""
+    cpus_of = {lane.name: lane.cpus for lane in measured.lanes if lane.cpus}
+    strays = [
+        t.name for t in measured.tenants if t.cpus and not t.cpus <= cpus_of.get(t.lane, t.cpus)
+    ]
     if strays:
-        names = ", ".join(strays[:5]) + (f" and {len(strays) - 5} more" if strays[5:] else "")
+        names = listed(strays, most=5)
         yield f"counted in a lane, but free to run outside it: {names}; see `hosttune check`"
-    if unjudged(seen):
+    if unjudged(measured):
         return
-    waiting = [lane for lane in seen.lanes if _is_saturated(lane)]
+    waiting = [lane for lane in measured.lanes if _is_saturated(lane)]
     for lane in () if any(finding.kind == "oversized_lane" for finding in found) else waiting:
         yield f"{_waits(lane)}, and no lane has cores to spare"
-    for lane in () if waiting else filter(_is_oversized, seen.lanes):
+    for lane in () if waiting else filter(_is_oversized, measured.lanes):
         yield (
             f"lane {lane.name} peaked at {lane.used.peak:.2f} of its {lane.cores} cores, but no "
             "lane waited for them; it may only have been too idle to judge"
@@ -56,7 +59,7 @@ def remarks(seen: Measurement, found: Sequence[Finding]) -> Iterator[str]:
 
 
 def _is_saturated(lane: LaneUse) -> bool:
-    return bool(lane.busy and lane.busy.p95 >= FULL and (lane.waiting or 0) >= WAITS)
+    return bool(lane.busy and lane.busy.p95 >= SATURATED_SHARE and (lane.waiting or 0) >= WAITS)
 
 
 def _cores_needed(lane: LaneUse) -> int:
@@ -76,9 +79,11 @@ def _waits(lane: LaneUse) -> str:
     )
 
 
-def _oversized_lanes(seen: Measurement, resizer: Resizer) -> Iterator[Finding]:
-    takers = sorted(filter(_is_saturated, seen.lanes), key=lambda lane: -(lane.waiting or 0))
-    donors = sorted(filter(_is_oversized, seen.lanes), key=lambda ln: _cores_needed(ln) - ln.cores)
+def _oversized_lanes(measured: Measurement, resizer: Resizer) -> Iterator[Finding]:
+    takers = sorted(filter(_is_saturated, measured.lanes), key=lambda lane: -(lane.waiting or 0))
+    donors = sorted(
+        filter(_is_oversized, measured.lanes), key=lambda ln: _cores_needed(ln) - ln.cores
+    )
     for turn, donor in enumerate(donors if takers else ()):
         taker, used = takers[turn % len(takers)], donor.used
         choices = range(_cores_needed(donor), donor.cores)
@@ -104,11 +109,11 @@ def _oversized_lanes(seen: Measurement, resizer: Resizer) -> Iterator[Finding]:
         )
 
 
-def _spinning_threads(seen: Measurement) -> Iterator[Finding]:
-    use = _gpu_use(seen)
+def _spinning_threads(measured: Measurement) -> Iterator[Finding]:
+    use = _gpu_use(measured)
     idle = {number for number, percent in use.items() if percent.p95 < IDLE_GPU_PERCENT}
     by_tenant: dict[str, list[Spinner]] = {}
-    for spinner in seen.spinners:
+    for spinner in measured.spinners:
         if spinner.gpus and idle.issuperset(spinner.gpus):
             by_tenant.setdefault(spinner.tenant, []).append(spinner)
     for tenant, threads in by_tenant.items():
@@ -139,13 +144,15 @@ def _spinning_threads(seen: Measurement) -> Iterator[Finding]:
         )
 
 
-def _starved_gpus(seen: Measurement) -> Iterator[Finding]:
-    use = _gpu_use(seen)
-    # A card that does nothing at all is more likely unasked than starved.
-    hungry = {n for n, p in use.items() if p.p95 >= IDLE_GPU_PERCENT and p.mean < FED_GPU_PERCENT}
-    saturated = {lane.name: lane for lane in seen.lanes if _is_saturated(lane)}
-    for tenant in seen.tenants:
-        lane, cards = saturated.get(tenant.lane), sorted(hungry.intersection(tenant.gpus))
+def _starved_gpus(measured: Measurement) -> Iterator[Finding]:
+    use = _gpu_use(measured)
+    # A card that does nothing at all more likely has no work than too little CPU.
+    underused = {
+        n for n, p in use.items() if p.p95 >= IDLE_GPU_PERCENT and p.mean < BUSY_GPU_PERCENT
+    }
+    saturated = {lane.name: lane for lane in measured.lanes if _is_saturated(lane)}
+    for tenant in measured.tenants:
+        lane, cards = saturated.get(tenant.lane), sorted(underused.intersection(tenant.gpus))
         if lane and cards and tenant.crowded >= WAITS:
             percent = max(use[number].mean for number in cards)
             yield Finding(
@@ -167,6 +174,6 @@ def _starved_gpus(seen: Measurement) -> Iterator[Finding]:
             )
 
 
-def _gpu_use(seen: Measurement) -> dict[int, Spread]:
-    """A card that missed samples proves nothing about the whole window."""
-    return {card.number: card.percent for card in seen.gpus if card.percent and not card.error}
+def _gpu_use(measured: Measurement) -> dict[int, Spread]:
+    """The use of each card that answered every time. With gaps, a card could seem idle."""
+    return {card.number: card.percent for card in measured.gpus if card.percent and not card.error}

@@ -11,11 +11,15 @@ from hosttune.machine.sensors import Clocks, EnergyMeter
 from hosttune.measure.model import GpuUse, Spread
 from hosttune.topology import Policy
 
-_IDLE_WEIGHT = 1e-6  # so that CPUs which were all idle still have a clock
+# This tiny weight gives a group an average clock even if all its CPUs were idle.
+_IDLE_WEIGHT = 1e-6
 
 
 class Hardware:
-    """The window starts when this is made. `groups` are the CPUs to sum up together."""
+    """Measuring starts when this is created.
+
+    Each of `groups` is a set of CPUs with its own totals.
+    """
 
     def __init__(
         self, machine: Machine, policies: Sequence[Policy], groups: Mapping[str, CpuSet]
@@ -42,7 +46,8 @@ class Hardware:
         khz = self.clocks.read() if with_clocks else {}
         for name, cpus in self.groups.items():
             self.busy[name].append(sum(gained.get(cpu, 0.0) for cpu in cpus))
-            # The clock that the work ran at: an idle CPU's must not dilute it.
+            # Each clock is weighted by its CPU's busy time, so that idle CPUs do not lower the
+            # average.
             for cpu in cpus:
                 if cpu in khz:
                     weight = gained.get(cpu, 0.0) + _IDLE_WEIGHT
@@ -72,16 +77,16 @@ class Hardware:
 
 
 def _summary(samples: Sequence[GpuUsage]) -> GpuUse:
-    def seen(reading: str) -> list[float]:
+    def values_of(reading: str) -> list[float]:
         return [value for sample in samples if (value := getattr(sample, reading)) is not None]
 
-    percent, watts, mhz = seen("percent"), seen("watts"), seen("mhz")
+    percent, watts, mhz = values_of("percent"), values_of("watts"), values_of("mhz")
     return GpuUse(
         number=samples[0].number,
         name=max(sample.name for sample in samples),
         percent=Spread.of(percent, [1.0] * len(percent)) if percent else None,
         watts=fmean(watts) if watts else None,
         clock_khz=round(fmean(mhz) * 1000) if mhz else None,
-        celsius=max(seen("celsius"), default=None),
+        celsius=max(values_of("celsius"), default=None),
         error=max(sample.error for sample in samples),
     )

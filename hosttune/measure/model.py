@@ -1,4 +1,7 @@
-"""What a window showed. Use is in busy threads, shares run from 0 to 1, and missing is None."""
+"""The results of a measurement.
+
+Use is counted in busy threads, shares run from 0 to 1, and a missing reading is None.
+"""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -16,7 +19,7 @@ class Spread(NamedTuple):
 
     @classmethod
     def of(cls, amounts: Sequence[float], spans: Sequence[float]) -> "Spread":
-        """Of the rates: each amount was gathered over its span."""
+        """The spread of amount per second, where each amount was gathered during its span."""
         rates = sorted(amount / span for amount, span in zip(amounts, spans, strict=True))
         return cls(sum(amounts) / sum(spans), rates[math.ceil(0.95 * len(rates)) - 1], rates[-1])
 
@@ -29,18 +32,18 @@ class TenantUse(NamedTuple):
     used: Spread
     waiting: float | None
     throttled: float | None
-    cpus: CpuSet | None  # where the kernel let it run at the end
+    cpus: CpuSet | None  # the CPUs that it was allowed at the end of the window
     quota: float | None
     gpus: tuple[int, ...] = ()
 
     @property
     def crowded(self) -> float:
-        """The waiting that its own quota does not explain."""
+        """The share of time that it waited for a busy CPU, and not because of its quota."""
         return max(0.0, (self.waiting or 0.0) - (self.throttled or 0.0))
 
 
 class LaneUse(NamedTuple):
-    name: str | None  # None: all that belongs to no lane
+    name: str | None  # None stands for everything that is in no lane.
     cores: int
     cpus: CpuSet
     used: Spread

@@ -1,4 +1,4 @@
-"""Whose a cgroup is: its name, its lane and its GPUs."""
+"""Finds the tenant's name, the lane and the GPUs of each cgroup that was measured."""
 
 import posixpath
 from collections.abc import Iterable, Sequence
@@ -33,7 +33,9 @@ class Owners:
         self._cards_of_pid: dict[int, set[int]] = {}
         self._cards_of_cgroup: dict[str, set[int]] = {}
         if self._lane_of_unit and machine.units.available:
-            with suppress(Incomplete):  # only a unit that the config names by an alias needs this
+            # Without systemd's answer, only a unit that the config names by an alias loses its
+            # lane.
+            with suppress(Incomplete):
                 for name, unit in machine.units.show([*self._lane_of_unit]).items():
                     self._lane_of_unit.setdefault(unit.id, self._lane_of_unit[name])
 
@@ -91,12 +93,12 @@ class Owners:
         return self._containers.get(scope[1]) if scope else None
 
     def gpus_in_use(self, cgroup: str, pid: int = 0) -> tuple[int, ...]:
-        """As the driver lists them."""
+        """The GPUs on which the driver has seen this process, or else any process of the cgroup."""
         cards = self._cards_of_pid.get(pid) or self._cards_of_cgroup.get(cgroup) or set()
         return tuple(sorted(cards))
 
     def gpus(self, cgroup: str, pid: int = 0) -> tuple[int, ...]:
-        """Those that it uses, or else those that the engine gave it."""
+        """The GPUs that the tenant was seen to use, or else those that its container was given."""
         in_use, container = self.gpus_in_use(cgroup, pid), self.container(cgroup)
         if in_use or not container or not self._cards or self.failures:
             return in_use

@@ -84,7 +84,10 @@ class RuleIndex:
 
 
 class _Globs:
-    """Compiling a glob is slow, so one is compiled only for a text that holds its literal part."""
+    """A set of globs, each with the number of its owner.
+
+    Compiling a glob is slow, so one is compiled only once a text contains its longest plain part.
+    """
 
     def __init__(self) -> None:
         self._exact: dict[str, list[int]] = {}
@@ -93,7 +96,7 @@ class _Globs:
         self._answers: dict[str, list[int]] = {}
 
     def add(self, glob: str, owner: int) -> None:
-        # All from the first [ to the last ] is left out, since a set can itself hold brackets.
+        # Text from the first [ to the last ] never counts as plain, since a set can hold brackets.
         literals = re.split(r"[*?]|\[.*\]|\[", glob, flags=re.DOTALL)
         if len(literals) == 1:
             self._exact.setdefault(glob, []).append(owner)

@@ -22,9 +22,9 @@ READERS: dict[Kind, Callable[[Text, Scope, Scan], None]] = {
 
 def scan_file(path: str, kind: Kind, content: str) -> Scan:
     scan = Scan(Scope(path), mentions_llama="llama" in content)
-    scan.unread.append(Document(kind, Text.at(content), scan.root))
-    while scan.unread:
-        document = scan.unread.popleft()
+    scan.queued.append(Document(kind, Text.at(content), scan.root))
+    while scan.queued:
+        document = scan.queued.popleft()
         if document.kind in READERS:
             READERS[document.kind](document.text, document.scope, scan)
     return scan

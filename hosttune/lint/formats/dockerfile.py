@@ -60,7 +60,7 @@ def _read_variables(arguments: Text, scope: Scope, scan: Scan) -> None:
     if old_form := re.match(r"(\w+)\s+(?=[^\s=])", arguments.chars):
         scan.declare(old_form[1], arguments.cut(old_form.end()).unquote(), scope)
         return
-    # Here `|` is no pipe, so it must not end a word.
+    # In ARG and ENV, a `|` between digits belongs to the value, so it must not be read as a pipe.
     for command in split_commands(arguments.replace(r"(?<=\d)\|(?=\d)", ",")):
         for word in command.words:
             if match := re.match(r"([\w.]+)=", word.chars):

@@ -18,7 +18,7 @@ _ENTRY = re.compile(
 def read(text: Text, scope: Scope, scan: Scan) -> None:
     for entry in _ENTRY.finditer(text.chars):
         value = text.group(entry, entry.lastgroup or 0)
-        if entry.lastgroup == "other":  # a file that is sourced may hold commands
+        if entry.lastgroup == "other":  # A file that a shell sources may also hold commands.
             script.read_string(value, scope, scan)
             continue
         if entry.lastgroup == "bare":

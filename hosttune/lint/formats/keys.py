@@ -19,17 +19,17 @@ _COMMAND = re.compile(r"command|cmd|entrypoint|job|exec")
 
 
 def short_name(key: str) -> str:
-    """`ansible.builtin.shell` is `shell`."""
+    """Drops a key's namespace, so that `ansible.builtin.shell` becomes `shell`."""
     return key if key in KEYS else key.rpartition(".")[2]
 
 
 def is_prose_key(key: str) -> bool:
-    """Whether the value tells of a command, or looks for one, and does not run it."""
+    """Whether the key's value only describes or searches for a command, and does not run it."""
     return _PROSE.fullmatch(key) is not None
 
 
 def is_script_key(key: str) -> bool:
-    """Whether a list under the key is one of lines, not the words of one command."""
+    """Whether a list under this key holds the lines of a script, not the words of one command."""
     return _SCRIPT.fullmatch(key) is not None
 
 

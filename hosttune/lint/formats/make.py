@@ -8,7 +8,7 @@ from hosttune.lint.scan import Scan
 from hosttune.lint.text import Text
 from hosttune.lint.variables import Scope
 
-# The optional start is the target of a target-specific variable.
+# A variable may follow a target and a colon, and then it holds for that target only.
 _VARIABLE = re.compile(
     r"(?:[^:=;]+: *)??(?:(?:export|override|private) +)*([\w.-]+)[ \t]*(:{0,3}|[?+!])=(.*)"
 )
@@ -34,7 +34,7 @@ def read(text: Text, scope: Scope, scan: Scan) -> None:
                 scan.declare(name, value, scope, overrides=for_all and operator not in ("?", "+"))
         elif rule := re.match(r"[^\s:;]+ ?:[^;]*;", code.chars):
             _read_recipe(code.cut(rule.end()), scope, scan)
-        else:  # the body of a `define`, or `$(shell ...)`
+        else:  # This may be the body of a `define`, or a `$(shell ...)`.
             scan.embed(Kind.STRING, _without_prefixes(code), scope)
 
 
@@ -43,6 +43,6 @@ def _read_recipe(line: Text, scope: Scope, scan: Scan) -> None:
 
 
 def _without_prefixes(line: Text) -> Text:
-    """`@`, `-` and `+` speak to make, and `$(Q)` is the usual name for a `@` that can be shed."""
+    """Removes make's recipe prefixes: `@`, `-`, `+`, and `$(Q)`, which usually stands for `@`."""
     prefixes = re.match(r"(?:[\s@+-]|\$\(Q\))*", line.chars)
     return line.cut(prefixes.end() if prefixes else 0)

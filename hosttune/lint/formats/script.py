@@ -29,7 +29,7 @@ def read(text: Text, scope: Scope, scan: Scan, *, maybe_prose: bool = False) -> 
 
 
 def read_string(text: Text, scope: Scope, scan: Scan) -> None:
-    """A string of unknown purpose: a line for some other file, a command, options, or prose."""
+    """Reads a string that may be a line of a config, a command, some options or prose."""
     text = text.strip()
     match = _ONE_SETTING.fullmatch(text.chars)
     if match and match[1] in KEYS:
@@ -99,14 +99,15 @@ class _Script:
             if value.chars.startswith(("$((", "$(expr")):
                 self._note_counters(word)
             if not match[2]:
-                # An empty value has no place of its own, and still hides what came before.
+                # An empty value must still replace the earlier one. It has no offset, so a computed
+                # value stands in for it.
                 stored = value if value.chars else Text.at("$?", word.start)
                 self._assign(name, stored, local=local, certain=certain)
             if not match[2] or name not in NAMES:
                 self.scan.named_value(name, value, self.scope)
 
     def _read_defaults(self, words: Words) -> None:
-        """`: "${CPUS:=4-15}"`"""
+        """Reads defaults that are set in the form `: "${CPUS:=4-15}"`."""
         for word in words:
             if match := _DEFAULT_ASSIGNMENT.fullmatch(word.chars):
                 value = word.group(match, 2).unquote()
@@ -119,5 +120,5 @@ class _Script:
         owner.add(name, Assignment(value, scope, value.end, block if certain else None))
 
     def _note_counters(self, arithmetic: Text) -> None:
-        """The 0 that a counter starts from is no core list."""
+        """Notes the variables that count, so that the 0 they start from is not taken for a CPU."""
         self.scan.counters.update(m[1] or m[2] or m[3] for m in _STEP.finditer(arithmetic.chars))

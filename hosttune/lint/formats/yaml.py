@@ -1,4 +1,7 @@
-"""Workflows, compose files, runner configs and Ansible: one walk, led by the keys."""
+"""Reads workflows, compose files, runner configs and Ansible.
+
+Each key says how to read its value.
+"""
 
 import re
 
@@ -22,10 +25,10 @@ def read(text: Text, scope: Scope, scan: Scan) -> None:
     for document in documents:
         if isinstance(document, dict):
             if "version" in document and ("lanes" in document or "gpus" in document):
-                continue  # hosttune's own config, the one place for such values
+                continue  # This is hosttune's own config, where such values belong.
             if "services" in document:
                 scan.included.add("./.env")
-            _declare_all(JINJA, document, scope)  # it may be a file of Ansible variables
+            _declare_all(JINJA, document, scope)  # The file may hold Ansible variables.
         _walk("", document, scope, scan)
 
 
@@ -60,7 +63,7 @@ def _read_mapping(mapping: dict[str, Node], scope: Scope, scan: Scan) -> None:
     if "state" in scalars and scalars["state"].chars == "absent":
         return
     _read_variables(fields, scope, scan)
-    # Ansible's ini_file, and the `env` lists of Kubernetes.
+    # Ansible's ini_file and Kubernetes' `env` give a name and its value under separate keys.
     name = scalars.get("option") or scalars.get("name")
     if name and name.chars in KEYS and "value" in scalars:
         read_pair(name.chars, scalars["value"], scope, scan)
@@ -78,13 +81,14 @@ def _read_mapping(mapping: dict[str, Node], scope: Scope, scan: Scan) -> None:
     if "shell" in scalars and re.match("python|node|pwsh|powershell", scalars["shell"].chars):
         fields.pop("run", None)
     for key, value in fields.items():
-        # Below a key such as `debug` or `text` may also stand a service or a job of that name.
+        # A mapping is read even under a key such as `debug`, since a service or job may have that
+        # name.
         if not (is_prose_key(key) and not isinstance(value, dict)):
             _walk(key, value, scope, scan)
 
 
 def _words(node: "Node | None") -> list[Text]:
-    """A string counts only if it is plain words, which need no shell to split them."""
+    """The words of a command. A string is split only if it is too plain to need a shell."""
     if isinstance(node, Text):
         return [] if re.search(r"""["'\n;&|#]""", node.chars) else node.strip().split(" +")
     return _scalars(node)

@@ -1,4 +1,4 @@
-"""YAML that does not parse: a template, or a file with a mistake. Its lines still have keys."""
+"""Reads YAML that does not parse, such as a template, by looking for a key on each line."""
 
 import re
 

@@ -10,13 +10,14 @@ Node: TypeAlias = "Text | list[Node] | dict[str, Node] | Alias"
 
 DEEPEST_NESTING = 64
 LONGEST_ALIASED_SCALAR = 256
-# YAML refuses these or counts them as line breaks. A space in their place moves nothing.
+# YAML refuses these characters or takes them for line breaks. Each is replaced by one space, which
+# keeps every offset.
 _ODD_CHARACTERS = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\ufeff\ufffe\uffff]")
 _RUN = re.compile(r"""[^\s"'\\]+""")
 
 
 class Alias:
-    """A repeat of a collection, which is read where it was first written."""
+    """Stands for a YAML alias of a list or mapping. Only the original is read."""
 
     def __init__(self, target: "Node | None") -> None:
         self.target = target
@@ -75,13 +76,13 @@ def _mapping(items: list[Node]) -> Node:
 
 
 def _placed(value: str, written: Text) -> Text:
-    """Finds each run of a scalar in its source, which folding and escapes have moved about."""
+    """Finds each piece of a parsed scalar in the source, despite folding and escapes."""
     verbatim = written.chars.rfind(value) if len(value) < 1000 else -1
     if verbatim >= 0:
         return written.cut(verbatim, verbatim + len(value))
     offsets, cursor = array("q"), 0
     for run in _RUN.finditer(value):
-        # The bound keeps a run that an escape has changed from costing a search to the end.
+        # A piece that held an escape is never found, so the search is kept short.
         found = written.chars.find(run[0], cursor, cursor + len(run[0]) + 1000)
         if found >= 0:
             offsets.extend([written.offsets[max(found - 1, 0)]] * (run.start() - len(offsets)))

@@ -1,4 +1,4 @@
-"""Which lane a tenant can join without being moved off its pin, or held by a slice above it."""
+"""Finds the lane that has a tenant's pin, and checks that the slices above the tenant allow it."""
 
 from hosttune.config.model import slice_name
 from hosttune.errors import listed
@@ -6,14 +6,15 @@ from hosttune.init.draft import Draft, DraftLane
 from hosttune.init.tenants import Found
 
 
-class Seating:
+class LaneFinder:
     def __init__(self, draft: Draft) -> None:
         self.draft = draft
         self._by_slice = {slice_name(lane.name): lane for lane in draft.lanes}
         self._by_cpus = {lane.cpus: lane for lane in draft.lanes}
         self._by_cpu = {cpu: lane for lane in draft.lanes for cpu in lane.cpus}
-        # By a parent's name, the lanes that its tenants belong in, and the first tenant of each.
-        self.inside: dict[str, dict[DraftLane, str]] = {}
+        # For each slice, this holds the lanes that its members belong in, with one member of each
+        # as an example for warnings.
+        self.lanes_inside: dict[str, dict[DraftLane, str]] = {}
 
     def named(self, name: str) -> DraftLane | None:
         return self._by_slice.get(slice_name(name))
@@ -29,12 +30,15 @@ class Seating:
             "keeps its pin until you add it to a lane."
         )
 
-    def note(self, found: Found, lane: DraftLane) -> None:
+    def record_member(self, found: Found, lane: DraftLane) -> None:
         for parent in found.parents:
-            self.inside.setdefault(parent, {}).setdefault(lane, found.name)
+            self.lanes_inside.setdefault(parent, {}).setdefault(lane, found.name)
 
     def parents_allow(self, found: Found, lane: DraftLane) -> bool:
-        """Where one does not, that is pointed out."""
+        """Whether every slice above the tenant allows the lane's CPUs.
+
+        If not, it adds a warning.
+        """
         for parent, allowed in found.parents.items():
             if allowed and not lane.cpus <= allowed:
                 self.draft.tenant_warnings.append(
