@@ -17,9 +17,12 @@ from hosttune.config import DEFAULT_CONFIG
 Rows = Iterable[tuple[str, str]]
 
 DESCRIPTION = f"""\
-{DEFAULT_CONFIG} names the cores of each lane once. Frequency caps, the cpusets of containers and
-systemd units, and GPU power limits are derived from it. Each pass compares them with the host,
-writes what differs and reads it back. There is no default config.
+{DEFAULT_CONFIG} divides the CPU into lanes, which are named groups of cores. It says
+which containers and systemd units run in each lane, how fast its cores may run, and how much power
+each GPU may draw. There is no default config.
+
+A pass compares the host with that file, writes what differs, and reads it back. Drift is a setting
+that something else has undone. In an emergency, `hosttune revert` takes every setting away.
 
 Options follow the command. Results go to standard output, and logs to standard error."""
 
@@ -34,7 +37,7 @@ TABLES = {
         "hosttune-early.service": "Sets caps and slices at boot, before containers start.",
         "hosttune.service": "One pass: at boot, after a resume, and for the timer.",
         "hosttune.timer": "Starts hosttune.service every two minutes.",
-        "hosttune-daemon.service": "Heals by event. Stopping it undoes nothing; revert does.",
+        "hosttune-daemon.service": "Runs a pass every 30 seconds, and as containers start.",
     },
     "EXIT STATUS": {
         "0": "Fine. Also apply after healing, with --dry-run, and while paused.",

@@ -102,7 +102,7 @@ def test_json(box):
     ]
     assert status["unassigned"] == ["node-exporter"]
     assert [(g["power_limit_mw"], g["in_place"]) for g in status["gpus"]] == [(400_000, True)] * 2
-    manual = (ROOT / "docs/first-config.md").read_text()
+    manual = (ROOT / "docs/status.md").read_text()
     lane = status["lanes"][1]
     for record in (status, status["cores"][0], lane, lane["tenants"][0], status["gpus"][0]):
         assert [field for field in record if f"`{field}`" not in manual] == []
