@@ -98,7 +98,6 @@ class Plan:
         self.notes: list[Remark] = []  # standing conditions, which `check` shows
         self.news: list[Remark] = []  # the notes that a pass has not said yet
         self.tenants: list[Tenant] = []
-        self.unassigned: list[str] = []  # running containers in no lane
         self.is_whole = True  # False where some of its targets could not be read
 
     def note_once(self, key: Key, note: Remark) -> None:

@@ -7,6 +7,7 @@ from typing import NamedTuple, TypeVar
 
 from hosttune.cpuset import EMPTY, HIGHEST_NUMBER, CpuSet
 from hosttune.errors import quoted
+from hosttune.kinds import TABLE, TENANT_KINDS
 from hosttune.records import Record, expect, from_json, parse_json, to_json
 from hosttune.topology import EFFICIENCY, NOWHERE, PERFORMANCE, Core
 
@@ -18,9 +19,6 @@ LONGEST_VALUE = 64  # of a setting that is not a list of CPUs
 Part = TypeVar("Part")
 
 CONFIG, NEW, HARDWARE, DRIFT = CAUSES = ("config", "new", "hardware", "drift")
-
-FREQUENCY, CONTAINERS, UNITS, GPUS = KINDS = ("frequency", "containers", "units", "gpus")
-ALL_KINDS = frozenset(KINDS)
 
 
 class Key(NamedTuple):
@@ -94,7 +92,8 @@ class Ledger:
             self.header = self.header._replace(boot=boot)
             self.entries = {k: e for k, e in self.entries.items() if e.boot in ("", boot)}
             self.gpu_nodes = {}
-            self.applied = {kind: d for kind, d in self.applied.items() if kind == CONTAINERS}
+            lasting = {kind for kind, row in TABLE.items() if row.outlasts_reboot}
+            self.applied = {kind: d for kind, d in self.applied.items() if kind in lasting}
 
     def dump(self) -> bytes:
         document = {
@@ -165,7 +164,7 @@ def _keyed(entry: Entry, name: object) -> dict[Key, Entry]:
     if len(parts) < 3 or not all(parts):
         raise ValueError("it is not a kind, a setting and a target")
     key = Key(*parts)
-    if key.kind in (CONTAINERS, UNITS):
+    if key.kind in TENANT_KINDS:
         CpuSet.parse_or_empty(entry.settled)
     elif max(map(len, (entry.found, entry.wanted, entry.settled))) > LONGEST_VALUE:
         raise ValueError("its value is too long")

@@ -78,3 +78,8 @@ def format_duration(seconds: float) -> str:
     if seconds < 7200:
         return f"{round(seconds / 60)} min"
     return f"{round(seconds / 3600)} h" if seconds < 172800 else f"{round(seconds / 86400)} days"
+
+
+def rounded_clock(khz: int) -> str:
+    """For comments. A value in the config is exact, so that it reads back the same."""
+    return format_frequency(round(khz, -4 if khz >= 1_000_000 else -3))

@@ -9,9 +9,6 @@ PERFORMANCE, EFFICIENCY = "performance", "efficiency"
 NOWHERE = -1
 
 INTEL_DRIVERS = ("intel_pstate", "intel_cpufreq")  # one driver, in its active and passive mode
-POWERSAVE = "powersave"
-GOVERNORS = (PERFORMANCE, POWERSAVE, "schedutil", "ondemand", "conservative", "userspace")
-PREFERENCES = (PERFORMANCE, "balance_performance", "balance_power", "power")
 
 
 class Core(NamedTuple):
@@ -52,39 +49,6 @@ class Policy(NamedTuple):
             return False
         peak_is_hidden = self.driver == "acpi-cpufreq" and self.peak == max(self.steps)
         return cap < self.peak or (peak_is_hidden and bool(self.boost))
-
-
-class Modes(NamedTuple):
-    """A policy's governor and energy preference, and the values that its driver lists."""
-
-    governor: str
-    governors: tuple[str, ...]
-    preference: str
-    preferences: tuple[str, ...]
-    generic: bool = False  # the kernel's governors set the clock, and not the driver's own two
-
-    def takes_governor(self, name: str) -> bool:
-        """Only loaded governors are listed. Writing another's name loads its module."""
-        return name in self.governors or (self.generic and name in GOVERNORS)
-
-    @property
-    def named_preferences(self) -> tuple[str, ...]:
-        """Under the performance governor, amd-pstate lists only the one that it then allows."""
-        listed = tuple(name for name in self.preferences if name != "default")
-        return PREFERENCES if listed == (PERFORMANCE,) else listed
-
-    def locks_preference(self, governor: str) -> bool:
-        """A driver's own performance governor sets the preference, and allows no other."""
-        return governor == PERFORMANCE and not self.generic
-
-
-class Platform(NamedTuple):
-    """What decides, beyond a policy's own files, whether its limit is the real one."""
-
-    release: tuple[int, int] | None = None  # the kernel's
-    has_cppc: bool | None = None  # the CPU flag
-    max_perf_pct: int = 100
-    lowest_peak: int = 0  # set where peaks are scaled by a ranking
 
 
 class Card(NamedTuple):

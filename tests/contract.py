@@ -13,9 +13,10 @@ import sys
 from hosttune.cpuset import CpuSet
 from hosttune.errors import Incomplete
 from hosttune.machine import cgroups, sysfs
+from hosttune.settings.cpufreq import files as cpufreq
 
 SERVICE, SLICE = "lab-contract.service", "hosttune-contract.slice"
-MODE_FILES = {"governor": sysfs.GOVERNOR_FILE, "preference": sysfs.PREFERENCE_FILE}
+MODE_FILES = {"governor": cpufreq.GOVERNOR_FILE, "preference": cpufreq.PREFERENCE_FILE}
 SETTLE_SECONDS = 10
 
 # Each step: what is done, what is then read, and the value that it has. No cap reads as the one
@@ -25,13 +26,13 @@ RANGE = [
     (("cap", 100), ("cap",), 600_000),
     (("cap", 9_000_000), ("cap",), 5_752_000),
     (("cap", 3_000_000), ("cap",), 3_000_000),
-    (("cap", sysfs.UNCAPPED), ("cap",), 5_752_000),
+    (("cap", cpufreq.UNCAPPED), ("cap",), 5_752_000),
 ]
 TABLE = [
     (("cap", 4_500_000), ("cap",), 4_300_000),
     (("cap", 2_800_000), ("cap",), 2_800_000),
     (("cap", 100), ("cap",), 2_200_000),
-    (("cap", sysfs.UNCAPPED), ("cap",), 5_000_000),
+    (("cap", cpufreq.UNCAPPED), ("cap",), 5_000_000),
 ]
 # acpi-cpufreq's table ends at the base clock, below the peak that boost reaches.
 TABLE_BELOW_PEAK = [
@@ -39,7 +40,7 @@ TABLE_BELOW_PEAK = [
     (("cap", 4_500_000), ("cap",), 4_300_000),
     (("cap", 100), ("cap",), 2_200_000),
     (("cap", 3_400_000), ("cap",), 3_400_000),
-    (("cap", sysfs.UNCAPPED), ("cap",), 4_300_000),
+    (("cap", cpufreq.UNCAPPED), ("cap",), 4_300_000),
 ]
 # The modes read as [governor, preference]. A write that is refused puts its errno in front.
 ALL_PREFERENCES = ["balance_performance", "balance_power", "default", "performance", "power"]
@@ -117,7 +118,9 @@ def play(machine, *names):
 def await_cap(machine, khz):
     """The kernel applies a cap later, from a work queue."""
     deadline = machine.clock.monotonic() + SETTLE_SECONDS
-    while sysfs.read_cap(machine.files, "policy0") != khz and machine.clock.monotonic() < deadline:
+    while (
+        cpufreq.read_cap(machine.files, "policy0") != khz and machine.clock.monotonic() < deadline
+    ):
         machine.clock.sleep(0.01)
 
 
@@ -135,7 +138,7 @@ def act(machine, ids, verb, *arguments):
     if verb in MODE_FILES:
         return write_mode(machine, verb, *arguments)
     if verb == "cap":
-        machine.files.write(sysfs.policy_path("policy0", sysfs.CAP_FILE), str(arguments[0]))
+        machine.files.write(sysfs.policy_path("policy0", cpufreq.CAP_FILE), str(arguments[0]))
     elif verb == "container":
         machine.containers.pin(ids[arguments[0]], "cpus", CpuSet.parse_or_empty(arguments[1]))
     elif verb == "cgroup":
@@ -150,12 +153,12 @@ def act(machine, ids, verb, *arguments):
 
 def read(machine, ids, noun, name=None):
     if noun == "cap":
-        return sysfs.read_cap(machine.files, "policy0")
+        return cpufreq.read_cap(machine.files, "policy0")
     if noun == "modes":
-        modes = sysfs.read_modes(machine.files, "policy0")
+        modes = cpufreq.read_modes(machine.files, "policy0")
         return [modes.governor, modes.preference]
     if noun == "offered":
-        return sorted(getattr(sysfs.read_modes(machine.files, "policy0"), name))
+        return sorted(getattr(cpufreq.read_modes(machine.files, "policy0"), name))
     if noun == "gpu":
         (card,) = machine.gpus.read([1])
         return [card.power_limit, card.persistence]

@@ -7,7 +7,7 @@ import click
 
 from hosttune.config import CONFIG_VARIABLE, DEFAULT_CONFIG
 from hosttune.errors import BadValue, did_you_mean, quoted
-from hosttune.ledger import ALL_KINDS, KINDS
+from hosttune.kinds import ALL_KINDS, KINDS
 
 if TYPE_CHECKING:
     from hosttune.machine.ports import Machine

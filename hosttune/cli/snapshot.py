@@ -7,6 +7,7 @@ from hosttune.cli.output import log
 from hosttune.config import DEFAULT_CONFIG
 from hosttune.config.load import load_config
 from hosttune.errors import Exit, Incomplete, Level, Refused
+from hosttune.kinds import GPUS
 from hosttune.machine.live.files import LiveFiles
 from hosttune.machine.recorded.format import Recording, load_recording, save_recording
 from hosttune.machine.snapshot import record_files, record_machine
@@ -75,6 +76,6 @@ def _from_machine(machine_path: str | None, config_path: str) -> tuple[Recording
     needed = {
         "containers": any(lane.containers or lane.other_containers for lane in lanes),
         "units": bool(units),
-        "gpus": bool(config and config.gpus),
+        "gpus": bool(config and GPUS in config.kinds),
     }
     return recording, {why: needed[section] for section, why in gaps.items()}

@@ -8,7 +8,7 @@ from hosttune.cli.output import print_json
 from hosttune.cli.reports import pause_json
 from hosttune.errors import Exit
 from hosttune.layout.model import Lane
-from hosttune.status.reading import Gpu, Status, read_status
+from hosttune.status.reading import Status, read_status
 from hosttune.topology import NOWHERE
 
 
@@ -48,8 +48,7 @@ def _fields(status: Status) -> dict[str, object]:
         "exit_code": int(report.apply_exit),
         "cores": [*_cores(status)],
         "lanes": [_lane(status, lane) for lane in status.lanes],
-        "unassigned": status.unassigned,
-        "gpus": [*map(_gpu, status.gpus)],
+        **{name: value for part in status.parts for name, value in part.fields.items()},
         "differences": [str(line) for line in report.lines],
         "last_drift": ledger.last_drift._asdict() if ledger.last_drift.time else None,
         "last_passes": {runner: stamp._asdict() for runner, stamp in ledger.passes.items()},
@@ -86,10 +85,8 @@ def _lane(status: Status, lane: Lane) -> dict[str, object]:
         "cpus": str(lane.cpus),
         "offline": str(lane.offline),
         "slice": lane.slice,
-        "max_frequency_khz": lane.max_frequency,
         "memory_nodes": str(lane.memory_nodes) or None,
-        "governor": lane.governor,
-        "energy_preference": lane.energy_preference,
+        **{name: value for part in status.parts_of(lane) for name, value in part.fields.items()},
         "tenants": [
             {
                 "kind": tenant.key.kind,
@@ -100,21 +97,4 @@ def _lane(status: Status, lane: Lane) -> dict[str, object]:
             }
             for tenant, state in status.residents[lane.name]
         ],
-    }
-
-
-def _gpu(gpu: Gpu) -> dict[str, object]:
-    card = gpu.card
-    return {
-        "index": card.number,
-        "uuid": card.uuid or None,
-        "pci": card.pci or None,
-        "name": card.name or None,
-        "power_limit_mw": card.power_limit or None,
-        "wanted_limit_mw": gpu.wish.power_limit,
-        "min_limit_mw": card.min_limit or None,
-        "max_limit_mw": card.max_limit or None,
-        "persistence": card.persistence,
-        "in_place": gpu.in_place,
-        "error": card.error or None,
     }

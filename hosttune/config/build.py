@@ -3,12 +3,12 @@
 from collections.abc import Callable
 from typing import TypeVar
 
-from hosttune.config import values
+from hosttune.config import keys, values
 from hosttune.config.document import Node
-from hosttune.config.model import Config, ContainerRule, GpuConfig, LaneConfig, Selector
+from hosttune.config.model import Config, ContainerRule, LaneConfig, Selector
 from hosttune.cpuset import EMPTY, CpuSet
 from hosttune.errors import BadValue, Place, Problem, did_you_mean, quoted
-from hosttune.quantities import parse_frequency
+from hosttune.kinds import load
 
 Value = TypeVar("Value")
 
@@ -20,16 +20,20 @@ class Builder:
     def config(self, root: Node, digest: str) -> Config:
         fields = root.fields
         self.value(fields.get("version"), values.version)
-        sections = {name: fields[name] for name in ("lanes", "gpus") if name in fields}
-        if root.value == fields and all(node.value == {} for node in sections.values()):
+        kinds = keys.kinds_of_sections(fields)
+        contents = [fields[name] for name in ("lanes", *kinds) if name in fields]
+        if root.value == fields and all(node.value == {} for node in contents):
             what = "the file has neither lanes nor gpus"
             self.refuse(root.place, what, "add one; to release everything, run `hosttune revert`")
-        lanes, gpus = (sections.get(name, Node(root.place, None)) for name in ("lanes", "gpus"))
-        cards = [self.gpu(key, gpus.keys[key], node) for key, node in gpus.fields.items()]
+        lanes = fields.get("lanes", Node(root.place, None))
         return Config(
             digest=digest,
             lanes=tuple(self.lane(key, lanes.keys[key], n) for key, n in lanes.fields.items()),
-            gpus=tuple(card for card in cards if card),
+            sections={
+                kind: load(kind).read_section(self, fields[key])
+                for key, kind in kinds.items()
+                if fields[key].value
+            },
             metrics=bool(self.value(fields.get("metrics"), values.boolean)),
         )
 
@@ -50,13 +54,14 @@ class Builder:
             selectors=tuple(self.selector(part) for part in parts if part.value == part.fields),
             rest=rest,
             cpus=self.extent(fields.get("cpus"), "cpus"),
-            max_frequency=self.value(fields.get("max_frequency"), _cap),
             containers=self.each(fields.get("containers"), self.container_rule),
             other_containers=bool(self.value(fields.get("other_containers"), values.boolean)),
             units=self.each(fields.get("units"), lambda unit: self.value(unit, values.unit_name)),
             memory_nodes=self.memory_nodes(fields.get("memory_nodes")),
-            governor=self.value(fields.get("governor"), values.governor),
-            energy_preference=self.value(fields.get("energy_preference"), values.energy_preference),
+            settings={
+                kind: load(kind).read_lane(self, fields)
+                for kind in dict.fromkeys(keys.kinds_of_lane_keys(fields).values())
+            },
         )
 
     def extent(self, node: Node | None, key: str) -> CpuSet:
@@ -118,16 +123,6 @@ class Builder:
             or self.value(fields.get("image"), values.image_rule)
         )
 
-    def gpu(self, name: str, place: Place, node: Node) -> GpuConfig | None:
-        key = self.value(Node(place, name), values.gpu_key)
-        fields = node.fields
-        if node.value == {}:
-            self.refuse(place, "nothing is set for this GPU", "add power_limit or persistence")
-        limit = self.value(fields.get("power_limit"), values.power_limit)
-        persistence = self.value(fields.get("persistence"), values.boolean)
-        places = {"": place} | {key: value.place for key, value in fields.items()}
-        return GpuConfig(key, places, limit, persistence) if key else None
-
     def each(self, node: Node | None, build: Callable[[Node], Value | None]) -> dict[Value, Place]:
         built = ((build(item), item.place) for item in (node.items if node else []))
         return {value: place for value, place in built if value is not None}
@@ -143,10 +138,6 @@ class Builder:
 
     def refuse(self, place: Place, what: str, fix: str) -> None:
         self.problems.append(Problem(what, fix, place))
-
-
-def _cap(text: str) -> int | None:
-    return None if text.lower() == "none" else parse_frequency(text)
 
 
 def _is_rest(node: Node) -> bool:

@@ -2,16 +2,18 @@
 
 from collections.abc import Iterator, Sequence
 
-from hosttune.config.model import Config, GpuConfig, GpuKey, LaneConfig, slice_name
+from hosttune.config.model import Config, LaneConfig, slice_name
 from hosttune.cpuset import EMPTY, CpuSet
 from hosttune.errors import Place, Problem, quoted
+from hosttune.kinds import load_all
 
 
 def conflicts(config: Config) -> Iterator[Problem]:
     yield from _claimed_twice(config.lanes)
     yield from overlaps([(lane, lane.cores) for lane in config.lanes], "cores")
     yield from overlaps([(lane, lane.cpus) for lane in config.lanes], "CPUs")
-    yield from _gpu_conflicts(config.gpus)
+    for kind in load_all(config.kinds):
+        yield from kind.conflicts(config)
 
 
 def overlaps(claims: Sequence[tuple[LaneConfig, CpuSet]], noun: str) -> Iterator[Problem]:
@@ -48,21 +50,3 @@ def _claims(lane: LaneConfig) -> Iterator[tuple[object, str, Place, str]]:
         yield rule, f"the rule {quoted(str(rule))}", place, keep_one
     for unit, place in lane.units.items():
         yield unit, unit, place, keep_one
-
-
-def _gpu_conflicts(gpus: Sequence[GpuConfig]) -> Iterator[Problem]:
-    limit_for_all = any(gpu.key.by == "all" and gpu.power_limit for gpu in gpus)
-    seen: dict[GpuKey, GpuConfig] = {}
-    for gpu in gpus:
-        first = seen.setdefault(gpu.key, gpu)
-        if first is not gpu:
-            yield same_card(first, gpu)
-        if gpu.persistence is False and (gpu.power_limit or limit_for_all):
-            what = "the card has a power limit, which it forgets when idle without persistence"
-            fix = "remove `persistence: false`, or the limit"
-            yield Problem(what, fix, gpu.places["persistence"])
-
-
-def same_card(first: GpuConfig, second: GpuConfig) -> Problem:
-    what = f"this is the same card as the key on line {first.places[''].line}"
-    return Problem(what, "merge the two", second.places[""])

@@ -1,10 +1,12 @@
 """The config as values. Each keeps its place in the file, for refusals that come later."""
 
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from hosttune.cpuset import CpuSet
 from hosttune.errors import Place
+from hosttune.kinds import TENANT_KINDS
+from hosttune.topology import Card
 
 LOCAL = "local"
 SLICE_ROOT = "hosttune.slice"
@@ -21,6 +23,9 @@ class GpuKey(NamedTuple):
 
     def __str__(self) -> str:
         return self.value
+
+    def names(self, card: Card) -> bool:
+        return self.by == "all" or self.value in (str(card.number), card.uuid, card.pci)
 
 
 class Selector(NamedTuple):
@@ -51,28 +56,25 @@ class LaneConfig(NamedTuple):
     selectors: tuple[Selector, ...]
     rest: bool
     cpus: CpuSet
-    max_frequency: int | None
     containers: Mapping[ContainerRule, Place]
     other_containers: bool
     units: Mapping[str, Place]
     memory_nodes: CpuSet | str | None
-    governor: str | None
-    energy_preference: str | None
+    settings: Mapping[str, Any]  # by kind, the value that it made of its keys
 
     @property
     def extent_place(self) -> Place:
         return self.places.get("cores") or self.places.get("cpus") or self.places[""]
 
 
-class GpuConfig(NamedTuple):
-    key: GpuKey
-    places: Mapping[str, Place]
-    power_limit: int | str | None  # milliwatts, "min" or "default"
-    persistence: bool | None
-
-
 class Config(NamedTuple):
     digest: str
     lanes: tuple[LaneConfig, ...]
-    gpus: tuple[GpuConfig, ...]
+    sections: Mapping[str, Any]  # by kind, the value that it made of its key at the top
     metrics: bool
+
+    @property
+    def kinds(self) -> frozenset[str]:
+        """Those that it names."""
+        of_lanes = (kind for lane in self.lanes for kind in (*lane.settings, *TENANT_KINDS))
+        return frozenset({*self.sections, *of_lanes})

@@ -1,23 +1,20 @@
 """The tree against schema.json, in plain words."""
 
 import json
-import os
 from collections.abc import Iterator
 from typing import Any
 
 from jsonschema import Draft202012Validator, ValidationError
 
+from hosttune.config import keys
 from hosttune.config.document import Node
 from hosttune.errors import Problem, did_you_mean, quoted
-
-SCHEMA_PATH = os.path.join(os.path.dirname(__file__), "schema.json")
 
 _SHAPES = {"object": "a mapping of keys", "array": "a list", "string": "a single value"}
 
 
 def schema_problems(root: Node) -> Iterator[Problem]:
-    with open(SCHEMA_PATH, "rb") as file:
-        validator = Draft202012Validator(json.load(file))
+    validator = Draft202012Validator(keys.schema())
     for error in validator.iter_errors(root.plain()):
         node = root
         for step in error.absolute_path:

@@ -5,7 +5,6 @@ import re
 from hosttune.config.model import LOCAL, ContainerRule, GpuKey
 from hosttune.cpuset import CpuSet
 from hosttune.errors import BadValue, did_you_mean, quoted
-from hosttune.quantities import parse_power
 from hosttune.topology import EFFICIENCY, PERFORMANCE
 
 LONGEST_LANE_NAME = 64
@@ -58,23 +57,6 @@ def memory_nodes(text: str) -> CpuSet | str:
     if text.isalpha():
         raise BadValue(f"{quoted(text)} names no nodes", "write local, or node numbers")
     return CpuSet.parse(text)
-
-
-def governor(text: str) -> str:
-    if not re.fullmatch("[a-z0-9_-]{1,32}", text.lower()):
-        raise BadValue(f"{quoted(text)} is not a name", "write, say, performance")
-    return text.lower()
-
-
-def energy_preference(text: str) -> str:
-    if text.lower() == "default":
-        what = "default reads back under another name, so it cannot be checked"
-        raise BadValue(what, "name the preference, such as balance_performance")
-    return governor(text)
-
-
-def power_limit(text: str) -> int | str:
-    return text.lower() if text.lower() in ("min", "default") else parse_power(text)
 
 
 def gpu_key(text: str) -> GpuKey:

@@ -4,9 +4,9 @@ import shlex
 
 from hosttune.cpuset import EMPTY, CpuSet
 from hosttune.doctor.exam import Exam
-from hosttune.doctor.findings import Answers, Finding, edit, systemctl
 from hosttune.doctor.tenants import Tenant, workloads
 from hosttune.errors import Incomplete
+from hosttune.findings import Answers, Finding, edit, systemctl
 from hosttune.machine import cgroups, processes
 from hosttune.machine.docker_packagings import SNAP, USUAL
 from hosttune.machine.ports import CPUS

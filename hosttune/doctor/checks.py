@@ -7,9 +7,8 @@ from hosttune.doctor import (
     affinity,
     crowding,
     drop_ins,
-    gpus,
-    hardware,
     installation,
+    isolation,
     jobs,
     pinning,
     rivals,
@@ -17,10 +16,17 @@ from hosttune.doctor import (
     schedule,
 )
 from hosttune.doctor.exam import Exam
-from hosttune.doctor.findings import Answers, Finding, Skipped
 from hosttune.errors import Incomplete, listed
+from hosttune.findings import Answers, Finding, Skipped
+from hosttune.kinds import ALL_KINDS, LANE_KINDS, load_all
+from hosttune.settings.nvidia.checks import cut_off_by_reload
 
 PASSED, FOUND, SKIPPED, UNREAD = "passed", "found", "skipped", "unread"
+
+
+def _checks_of(kinds: frozenset[str]) -> dict[str, Callable[[Exam], Answers]]:
+    return {name: check for kind in load_all(kinds) for name, check in kind.checks().items()}
+
 
 CHECKS: dict[str, Callable[[Exam], Answers]] = {
     "timer-running": schedule.timer_running,
@@ -34,8 +40,8 @@ CHECKS: dict[str, Callable[[Exam], Answers]] = {
     "parent-slice": pinning.parent_slice,
     "narrow-affinity": affinity.narrow_affinity,
     "masking-drop-in": drop_ins.masking_drop_in,
-    "isolated-cpus": hardware.isolated_cpus,
-    "cap-cannot-bind": hardware.cap_cannot_bind,
+    "isolated-cpus": isolation.isolated_cpus,
+    **_checks_of(LANE_KINDS),
     "rival-daemon": rivals.rival_daemon,
     "rival-unit": jobs.rival_unit,
     "rival-cron": jobs.rival_cron,
@@ -43,9 +49,7 @@ CHECKS: dict[str, Callable[[Exam], Answers]] = {
     "runner-jobs": runners.runner_jobs,
     "oversubscribed": crowding.oversubscribed,
     "floating": crowding.floating,
-    "legacy-gpu": gpus.legacy_gpu,
-    "persistence-off": gpus.persistence_off,
-    "gpu-numa": gpus.gpu_numa,
+    **_checks_of(ALL_KINDS - LANE_KINDS),
 }
 
 
@@ -84,7 +88,7 @@ def _run(exam: Exam, check: str) -> Result:
 
 def _with_caution(exam: Exam, finding: Finding) -> Finding:
     """Following one piece of advice must not cause the harm that another warns of."""
-    if not finding.reloads or not (at_risk := gpus.cut_off_by_reload(exam)):
+    if not finding.reloads or not (at_risk := cut_off_by_reload(exam)):
         return finding
     names = listed(at_risk)
     caution = f"this reloads systemd, so restart {names} afterwards (see legacy-gpu)"

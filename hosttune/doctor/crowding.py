@@ -3,10 +3,10 @@
 import shlex
 
 from hosttune.doctor.exam import Exam
-from hosttune.doctor.findings import Answers, Finding, Skipped, edit, systemctl
 from hosttune.doctor.runners import started_by
 from hosttune.doctor.tenants import Tenant, workloads
 from hosttune.errors import listed
+from hosttune.findings import Answers, Finding, Skipped, edit, systemctl
 from hosttune.machine import cgroups, counters
 from hosttune.machine.ports import CPUS
 

@@ -4,10 +4,10 @@ import posixpath
 from collections.abc import Iterator
 
 from hosttune.doctor.exam import Exam
-from hosttune.doctor.findings import Answers, Finding, sudo
 from hosttune.doctor.pinning import PROPERTIES
 from hosttune.doctor.schedule import own_command
 from hosttune.errors import Incomplete
+from hosttune.findings import Answers, Finding, sudo
 from hosttune.machine.unit_sources import PERSISTENT_CONTROL, RUNTIME_CONTROL, Directive
 
 

@@ -2,24 +2,27 @@
 
 import os
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
 from functools import cached_property
 from typing import NamedTuple
 
 from hosttune.config.load import in_file_order, load_config
-from hosttune.controls.containers import side_by_side
-from hosttune.doctor.findings import Skipped
-from hosttune.engine.inputs import known_topology, resolve_on
+from hosttune.control import Inquiry
+from hosttune.engine.inputs import known_topology, resolve_on, review
 from hosttune.engine.store import Store
-from hosttune.errors import Incomplete, Problem, Refused
-from hosttune.layout.gpus import resolve_gpus
+from hosttune.errors import Incomplete, Refused
+from hosttune.findings import Skipped
 from hosttune.layout.model import Lane, Layout
 from hosttune.layout.resolve import Unplaceable
 from hosttune.machine import cgroups
 from hosttune.machine.host import Host
 from hosttune.machine.ports import Container, Machine, Unit
 from hosttune.machine.processes import Processes
+from hosttune.machine.side_by_side import side_by_side
 from hosttune.machine.unit_sources import UnitSources
+from hosttune.settings.cpufreq.model import (
+    clocks,
+)
+from hosttune.settings.nvidia.config import gpu_configs
 from hosttune.tenants.matching import Matcher
 
 
@@ -41,7 +44,7 @@ class Exam:
         self.config = load_config(config_path, self.ledger.header.validated)
         self.topology = known_topology(machine, self.ledger)
         self._layout: Layout | Unplaceable
-        refusals = self._gpu_refusals()
+        refusals = [*review(Inquiry(machine, self.config, (), self.topology, self.ledger)).refusals]
         try:
             self._layout = resolve_on(machine, self.config, self.topology, self.ledger)
         except Unplaceable as error:
@@ -50,12 +53,6 @@ class Exam:
             refusals += error.problems
         if refusals:
             raise Refused(in_file_order(refusals))
-
-    def _gpu_refusals(self) -> list[Problem]:
-        if any(isinstance(gpu.power_limit, int) for gpu in self.config.gpus):
-            with suppress(Incomplete):  # no check depends on the driver's answer
-                return [*resolve_gpus(self.config.gpus, self.machine.gpus.read()).refusals]
-        return []
 
     @property
     def is_live(self) -> bool:
@@ -95,11 +92,11 @@ class Exam:
 
     @property
     def sets_caps(self) -> bool:
-        return any(lane.max_frequency for lane in self.config.lanes)
+        return any(clocks(lane).max_frequency for lane in self.config.lanes)
 
     @property
     def sets_power_limits(self) -> bool:
-        return any(gpu.power_limit for gpu in self.config.gpus)
+        return any(gpu.power_limit for gpu in gpu_configs(self.config))
 
     @cached_property
     def sources(self) -> UnitSources:

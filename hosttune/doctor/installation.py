@@ -2,9 +2,9 @@
 
 from hosttune.config import DEFAULT_CONFIG
 from hosttune.doctor.exam import Exam
-from hosttune.doctor.findings import Answers, Finding, Skipped, sudo, systemctl
 from hosttune.doctor.schedule import own_command
 from hosttune.errors import Refused, listed
+from hosttune.findings import Answers, Finding, Skipped, sudo, systemctl
 from hosttune.install.installed import Installed, effective_config, installed_with
 from hosttune.install.unit_files import PACKAGED_PROGRAM, SERVICE, UNITS, render_unit
 from hosttune.machine import unit_sources

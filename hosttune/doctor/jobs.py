@@ -6,9 +6,9 @@ import shlex
 from collections.abc import Collection, Iterable, Iterator, Mapping
 
 from hosttune.doctor.exam import Exam
-from hosttune.doctor.findings import Answers, Finding, edit, sudo, systemctl
 from hosttune.doctor.rivals import RIVAL_UNITS
 from hosttune.errors import Incomplete
+from hosttune.findings import Answers, Finding, edit, sudo, systemctl
 from hosttune.install.unit_files import UNITS
 from hosttune.lint.setters import Limit, ScriptReader, Setter
 from hosttune.machine import cron

@@ -4,9 +4,9 @@ import posixpath
 
 from hosttune.cpuset import CpuSet
 from hosttune.doctor.exam import Exam
-from hosttune.doctor.findings import Answers, Finding, Skipped, edit, sudo, systemctl
 from hosttune.doctor.tenants import Tenant, pinned_tenants
 from hosttune.errors import listed
+from hosttune.findings import Answers, Finding, Skipped, edit, sudo, systemctl
 from hosttune.machine import cgroups
 from hosttune.machine.docker_packagings import USUAL, installed_packaging
 from hosttune.machine.ports import CPUS, MEMORY_NODES

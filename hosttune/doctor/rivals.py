@@ -5,8 +5,12 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from hosttune.doctor.exam import Exam
-from hosttune.doctor.findings import Answers, Finding, systemctl
+from hosttune.findings import Answers, Finding, systemctl
 from hosttune.machine.unit_sources import in_force
+from hosttune.settings.cpufreq.model import (
+    UNSET,
+    clocks,
+)
 
 
 class Rival(NamedTuple):
@@ -18,7 +22,7 @@ class Rival(NamedTuple):
 
 
 def _sets_frequency(exam: Exam) -> bool:
-    return exam.sets_caps or any(ln.governor or ln.energy_preference for ln in exam.config.lanes)
+    return any(clocks(lane) != UNSET for lane in exam.config.lanes)
 
 
 def _profiles_reach_cpus(exam: Exam) -> bool:

@@ -4,9 +4,9 @@ import re
 from collections.abc import Iterator, Mapping
 
 from hosttune.doctor.exam import Exam
-from hosttune.doctor.findings import Answers, Finding, edit
 from hosttune.errors import Incomplete, listed
-from hosttune.ledger import CONTAINERS
+from hosttune.findings import Answers, Finding, edit
+from hosttune.kinds import CONTAINERS
 from hosttune.machine import cgroups
 from hosttune.machine.ports import Container
 from hosttune.machine.processes import Process

@@ -1,16 +1,17 @@
 """Do passes run, and do they succeed?"""
 
 from hosttune.config import DEFAULT_CONFIG
-from hosttune.controls.containers import TIMER_SECONDS
 from hosttune.doctor.exam import Exam
-from hosttune.doctor.findings import Answers, Finding, Skipped, sudo, systemctl
 from hosttune.engine.pause import active_pauses, released_kinds, skipped_kinds
 from hosttune.engine.survey import APPLY
 from hosttune.errors import Exit, Incomplete
+from hosttune.findings import Answers, Finding, Skipped, sudo, systemctl
 from hosttune.install.unit_files import SERVICE, TIMER
-from hosttune.ledger import ALL_KINDS, Stamp
+from hosttune.kinds import ALL_KINDS
+from hosttune.ledger import Stamp
 from hosttune.machine.ports import LEDGER_PATH, read_text
 from hosttune.quantities import format_duration
+from hosttune.tenants.containers import TIMER_SECONDS
 
 # One run may be missed, and the next may take its whole timeout.
 RECENT_SECONDS = 3 * TIMER_SECONDS

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 
 from hosttune.change import DRIFT, Change, Effect, Outcome, Phase, Remark, Result
 from hosttune.config.load import validation_mark
-from hosttune.controls.containers import ContainerPins
 from hosttune.engine import fights, guards
 from hosttune.engine.leftovers import leftovers
 from hosttune.engine.metrics import publish
@@ -13,8 +12,9 @@ from hosttune.engine.report import LEVELS, STATE, Line, Log, Report, held_notes,
 from hosttune.engine.store import Store
 from hosttune.engine.survey import DAEMON, Request, Survey
 from hosttune.errors import Exit, Incomplete, Level, Refused
-from hosttune.layout.resolve import LANE_KINDS
-from hosttune.ledger import ALL_KINDS, Drift, Key, LaneSummary, Ledger, Stamp
+from hosttune.kinds import ALL_KINDS, LANE_KINDS, load_all
+from hosttune.layout.model import Lane
+from hosttune.ledger import Drift, Key, LaneSummary, Ledger, Stamp
 from hosttune.machine.ports import Machine
 
 
@@ -58,9 +58,8 @@ class Pass:
                 self.report.failures += leftovers(survey, self.outcomes)
             self._remember(survey)
             for control in survey.plans:
-                if isinstance(control, ContainerPins):
-                    self.report.used_engine = control.needs_engine
-                    self.report.saw_engine_enforce = control.saw_engine_enforce
+                self.report.wants_events |= control.wants_events
+                self.report.saw_engine_enforce |= control.saw_engine_enforce
         self._finish()
         return self.report
 
@@ -108,10 +107,11 @@ class Pass:
         changes = [change for group in work.values() for change in group]
         if not changes:
             return
-        waiting = self._deferrals(survey, phase, changes)
-        outcomes = [
-            Outcome(c, Result.DEFERRED, "", waiting[c.key]) for c in changes if c.key in waiting
-        ]
+        waiting = {
+            **guards.too_early(survey, phase, changes, self.outcomes),
+            **guards.forbidden(survey, changes),
+        }
+        outcomes = guards.deferred(changes, waiting)
         work = {
             control: [c for c in group if c.key not in waiting] for control, group in work.items()
         }
@@ -143,13 +143,6 @@ class Pass:
         before = self.ledger.entries.get(change.key)
         is_event = self.request.container_ids is not None
         return is_event and fights.must_cool_down(change, before, self.report.time)
-
-    def _deferrals(self, survey: Survey, phase: Phase, changes: Sequence[Change]) -> guards.Reasons:
-        if phase is Phase.MOVE:
-            return guards.unsafe_moves(survey, changes)
-        if phase is Phase.LIFT:
-            return guards.unsafe_lifts(survey, changes, self.outcomes)
-        return {}
 
     def _record(self, outcome: Outcome) -> Outcome:
         change, entries = outcome.change, self.ledger.entries
@@ -193,8 +186,7 @@ class Pass:
             ledger.applied[kind] = layout.digest
             ledger.failures[kind] = sum(failure.kind == kind for failure in self.report.failures)
         if survey.config and survey.placed:
-            unread = {control.kind for control, plan in survey.plans.items() if not plan.is_whole}
-            adopted = survey.kinds - unread - layout.released
+            adopted = survey.kinds - survey.unread_kinds - layout.released
             lost = tuple(kind for kind in ledger.header.lost if kind not in adopted)
             ledger.header = ledger.header._replace(lost=lost)
         # A deferred lift means that tenants are still in the lanes as they were.
@@ -204,10 +196,7 @@ class Pass:
         # Releasing some kinds reads no config, and leaves the lanes in force for the others.
         knows_lanes = survey.config or survey.kinds >= LANE_KINDS
         if knows_lanes and survey.placed and survey.kinds & LANE_KINDS and not lags:
-            ledger.lanes = {
-                lane.name: LaneSummary(lane.cpus, len(lane.cores), lane.max_frequency or 0)
-                for lane in layout.lanes
-            }
+            ledger.lanes = {lane.name: _summary(lane) for lane in layout.lanes}
 
     def _finish(self) -> None:
         request, ledger = self.request, self.ledger
@@ -236,3 +225,10 @@ class Pass:
             publish(self.machine, ledger, self.pauses)
         except Incomplete as error:
             self.report.failures.append(Remark(STATE, str(error)))
+
+
+def _summary(lane: Lane) -> LaneSummary:
+    summary = LaneSummary(lane.cpus, len(lane.cores))
+    for kind in load_all(lane.settings):
+        summary = kind.summarize(lane, summary)
+    return summary

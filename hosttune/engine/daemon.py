@@ -15,11 +15,11 @@ from hosttune.engine.apply import apply
 from hosttune.engine.report import STATE, Log, Report, remark_lines
 from hosttune.engine.survey import DAEMON, Request
 from hosttune.errors import HosttuneError, Incomplete, Level, Refused
-from hosttune.ledger import ALL_KINDS, CONTAINERS, GPUS
+from hosttune.kinds import ALL_KINDS, EVENT_KINDS, SLOW_KINDS
 from hosttune.machine.ports import Machine
 
 PERIOD_SECONDS = 30
-GPU_PERIOD_SECONDS = 120
+SLOW_PERIOD_SECONDS = 120
 RECONNECT_SECONDS = (1, 2, 3, 5, 5, 10, 10, 15)
 MOST_IDS = 100  # between two periodic passes, which alone notice the containers that are gone
 MOST_FAILURES = 3  # for one container, likewise: a pin that does not hold still sends an event
@@ -44,7 +44,7 @@ class Daemon:
         self.said: dict[str, set[str]] = {}  # by kind: failures that are in the log already
         self.missed: set[str] = set()
         self.refused: str | None = None  # the digest of the file, while it is refused
-        self.next_pass = self.next_gpus = 0.0
+        self.next_pass = self.next_slow_pass = 0.0
         self.id_count = 0
         self.failed: Counter[str] = Counter()  # by container id
         self.engine_enforces = False
@@ -70,13 +70,13 @@ class Daemon:
                 self.engine_enforces = False  # it may have come back as another version
             if Signal.RELOAD in messages:
                 self.notify(f"RELOADING=1\nMONOTONIC_USEC={time.monotonic_ns() // 1000}")
-                self.next_gpus = 0.0
+                self.next_slow_pass = 0.0
                 self._periodic_pass()
                 self.notify("READY=1")
             elif Signal.RESYNC in messages or self._is_due():
                 self._periodic_pass()
             elif ids and (self.refused is None or self.refused != self._file_digest()):
-                self._pass(frozenset({CONTAINERS}), ids)
+                self._pass(EVENT_KINDS, ids)
 
     def _is_due(self) -> bool:
         is_crowded = self.id_count > MOST_IDS and self.refused is None
@@ -93,7 +93,7 @@ class Daemon:
     def _periodic_pass(self) -> None:
         started, self.id_count = time.monotonic(), 0
         self.failed.clear()
-        self._pass(ALL_KINDS if started >= self.next_gpus else ALL_KINDS - {GPUS}, None)
+        self._pass(ALL_KINDS if started >= self.next_slow_pass else ALL_KINDS - SLOW_KINDS, None)
         self.next_pass = max(started + PERIOD_SECONDS, time.monotonic() + 1)
 
     def _pass(self, kinds: frozenset[str], ids: frozenset[str] | None) -> None:
@@ -119,10 +119,10 @@ class Daemon:
         self.failed.update(
             {line.change.entry.identity for line in report.lines if line.result is Result.FAILED}
         )
-        if GPUS in report.kinds:
-            self.next_gpus = started + GPU_PERIOD_SECONDS - 1
+        if SLOW_KINDS & report.kinds:
+            self.next_slow_pass = started + SLOW_PERIOD_SECONDS - 1
         self._tell(report, is_whole=ids is None)
-        if report.used_engine and not (self.listener and self.listener.is_alive()):
+        if report.wants_events and not (self.listener and self.listener.is_alive()):
             self.listener = threading.Thread(target=self._listen, daemon=True)
             self.listener.start()
 
@@ -141,7 +141,7 @@ class Daemon:
     ) -> None:
         said = self.said.get(kind, set())
         news = set(lines)
-        if kind == CONTAINERS:
+        if kind in EVENT_KINDS:
             # An overloaded engine misses a deadline now and then. It is news the second time.
             first_misses = (news & late) - said - self.missed
             self.missed = first_misses if replace else self.missed | first_misses

@@ -1,14 +1,16 @@
 """Reads what resolving a config needs, with the ledger as the memory of hardware that is away."""
 
-from hosttune.config.load import load_config
+from hosttune.config.load import in_file_order, load_config
 from hosttune.config.model import LOCAL, Config, GpuKey
+from hosttune.control import Inquiry, Verdict
 from hosttune.engine.store import Store
-from hosttune.errors import Incomplete
-from hosttune.layout.model import Layout
-from hosttune.layout.resolve import Facts, resolve
-from hosttune.ledger import FREQUENCY, Ledger
+from hosttune.errors import Incomplete, Refused
+from hosttune.kinds import ALL_KINDS, load_all
+from hosttune.layout.model import Absence, Layout
+from hosttune.layout.resolve import Facts, Unplaceable, resolve
+from hosttune.ledger import Ledger
 from hosttune.machine.ports import Machine
-from hosttune.machine.sysfs import read_modes, read_topology
+from hosttune.machine.sysfs import read_topology
 from hosttune.topology import Topology
 
 
@@ -26,25 +28,40 @@ def known_topology(machine: Machine, ledger: Ledger) -> Topology:
 
 
 def resolve_on(machine: Machine, config: Config, topology: Topology, ledger: Ledger) -> Layout:
-    sets_modes = any(lane.governor or lane.energy_preference for lane in config.lanes)
-    policies = topology.policies if sets_modes else ()
+    """Raises Refused with all that is wrong, or else Unplaceable."""
+    layout, refusals, unknowns = resolve(
+        config, topology, _facts(machine, config, topology, ledger)
+    )
+    inquiry, absent = Inquiry(machine, config, layout.lanes, topology, ledger), [*layout.absent]
+    for kind in load_all(config.kinds):
+        if verdict := kind.judge(inquiry):
+            refusals = [*refusals, *verdict.refusals]
+            absent += (Absence(frozenset({kind.name}), problem) for problem in verdict.absent)
+    if refusals:
+        raise Refused(in_file_order(refusals))
+    if unknowns:
+        raise Unplaceable(unknowns)
+    return layout._replace(absent=tuple(dict.fromkeys(absent)))
+
+
+def review(inquiry: Inquiry, kinds: frozenset[str] = ALL_KINDS) -> Verdict:
+    """What these kinds would find wrong in a pass, without running one."""
+    verdicts = [v for kind in load_all(inquiry.config.kinds & kinds) if (v := kind.review(inquiry))]
+    return Verdict(
+        refusals=[problem for verdict in verdicts for problem in verdict.refusals],
+        absent=[problem for verdict in verdicts for problem in verdict.absent],
+    )
+
+
+def _facts(machine: Machine, config: Config, topology: Topology, ledger: Ledger) -> Facts:
     cards = {s.near_gpu for lane in config.lanes for s in lane.selectors if s.near_gpu}
     nodes = {key: _gpu_node(machine, key, ledger) for key in cards}
-    facts = Facts(
-        gpu_nodes={key: node for key, node in nodes.items() if node is not None},
-        modes={policy.name: read_modes(machine.files, policy.name) for policy in policies},
-        owned_modes={
-            k.target for k in ledger.entries if k.setting in ("governor", "energy_preference")
-        },
-        # The mark outlasts a reboot, which is how a driver's mode most often changes.
-        was_applied=ledger.header.validated.endswith(f" {config.digest}"),
-        set_before={(k.target, k.setting, e.wanted) for k, e in ledger.of_kind(FREQUENCY)},
-    )
+    facts = Facts({key: node for key, node in nodes.items() if node is not None})
     if any(lane.memory_nodes == LOCAL for lane in config.lanes):
         from hosttune.machine import pci
 
         facts = facts._replace(gpu_memory=pci.gpu_memory_nodes(machine.files, topology))
-    return resolve(config, topology, facts)
+    return facts
 
 
 def _gpu_node(machine: Machine, key: GpuKey, ledger: Ledger) -> int | None:
@@ -70,6 +87,5 @@ def _gpu_node(machine: Machine, key: GpuKey, ledger: Ledger) -> int | None:
 
 
 def _address_by_driver(machine: Machine, key: GpuKey) -> str | None:
-    from hosttune.layout.gpus import names_card
 
-    return next((card.pci for card in machine.gpus.read() if names_card(key, card)), None)
+    return next((card.pci for card in machine.gpus.read() if key.names(card)), None)

@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 from hosttune.engine.fights import is_fought
 from hosttune.engine.pause import Pause
-from hosttune.ledger import GPUS, KINDS, Ledger
+from hosttune.kinds import KINDS, LANE_KINDS, load_all
+from hosttune.ledger import Ledger
 from hosttune.machine.ports import STATE_FOLDER, Machine
 
 if TYPE_CHECKING:
@@ -34,7 +35,9 @@ class _Figures:
     def collect(self) -> Iterator["Metric"]:
         ledger, lanes = self.ledger, self.ledger.lanes
         # A counter that first appears at 1 hides that drift from increase().
-        zeros = {(kind, lane): 0 for kind in KINDS for lane in ([""] if kind == GPUS else lanes)}
+        zeros = {
+            (kind, lane): 0 for kind in KINDS for lane in (lanes if kind in LANE_KINDS else [""])
+        }
         drifts = {(k, lane): n for k, counts in ledger.drifts.items() for lane, n in counts.items()}
         fought = Counter(
             (k.kind, e.lane) for k, e in ledger.entries.items() if is_fought(e, self.now)
@@ -61,12 +64,9 @@ class _Figures:
         yield _family(
             "lane_cores", "Online cores.", ["lane"], {(n,): ln.cores for n, ln in lanes.items()}
         )
-        yield _family(
-            "lane_max_frequency_hertz",
-            "The cap of a lane that has one.",
-            ["lane"],
-            {(n,): ln.max_frequency * 1000 for n, ln in lanes.items() if ln.max_frequency},
-        )
+        for gauge in (gauge for kind in load_all() for gauge in kind.gauges(ledger)):
+            values = {(lane,): value for lane, value in gauge.by_lane.items()}
+            yield _family(gauge.name, gauge.help, ["lane"], values)
         yield _family(
             "paused", "1 during a pause, a revert or a sweep.", [], {(): bool(self.pauses)}
         )

@@ -7,7 +7,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from hosttune.errors import Incomplete, quoted
-from hosttune.ledger import ALL_KINDS
+from hosttune.kinds import ALL_KINDS
 from hosttune.machine.ports import RUN_FOLDER, STATE_FOLDER, Machine, boot_id, read_text
 from hosttune.quantities import format_duration
 from hosttune.records import expect, from_json, parse_json, to_json

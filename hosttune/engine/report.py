@@ -61,7 +61,7 @@ class Report:
         self.pauses = pauses
         self.time = now
         self.kinds: frozenset[str] = frozenset()
-        self.used_engine = False
+        self.wants_events = False
         self.saw_engine_enforce = False
         self.lines: list[Line] = []
         self.failures = [Remark(STATE, pause.damage) for pause in pauses if pause.damage]

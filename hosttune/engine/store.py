@@ -3,7 +3,8 @@
 from contextlib import suppress
 
 from hosttune.errors import Incomplete
-from hosttune.ledger import KINDS, Ledger
+from hosttune.kinds import KINDS
+from hosttune.ledger import Ledger
 from hosttune.machine.ports import LEDGER_PATH, RUN_FOLDER, Machine, boot_id
 
 # Stands in while /var/lib is full or read-only, so that nothing set meanwhile is forgotten.

@@ -1,23 +1,27 @@
 """The reading half of a pass: config, layout, observations, plans."""
 
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from functools import cached_property
 from typing import NamedTuple
 
 from hosttune.change import Plan, Remark, Tenant
 from hosttune.config.load import in_file_order, load_config
 from hosttune.config.model import Config
-from hosttune.controls import CONTROLS
-from hosttune.controls.base import Context, Control
-from hosttune.controls.containers import last_known
-from hosttune.engine.inputs import known_topology, resolve_on
+from hosttune.control import Context, Control, Inquiry
+from hosttune.engine.inputs import known_topology, resolve_on, review
 from hosttune.engine.pause import Pause, released_kinds, skipped_kinds
 from hosttune.errors import Incomplete, NoAnswer, Refused
-from hosttune.layout.gpus import resolve_gpus
+from hosttune.kinds import (
+    ALL_KINDS,
+    LANE_KINDS,
+    SLOW_KINDS,
+    TABLE,
+    TENANT_KINDS,
+    load,
+)
 from hosttune.layout.model import NOTHING, Absence, Layout
-from hosttune.layout.resolve import LANE_KINDS, Unplaceable
-from hosttune.ledger import ALL_KINDS, CONTAINERS, GPUS, UNITS, Ledger
+from hosttune.layout.resolve import Unplaceable
+from hosttune.ledger import Ledger
 from hosttune.machine.ports import Machine
 from hosttune.topology import Topology
 
@@ -50,6 +54,9 @@ class Survey:
             config = self.config = load_config(request.config_path, ledger.header.validated)
             config = request.adjust(config) if request.adjust else config
             layout = self._resolve(config, topology, ledger).without(released_kinds(pauses))
+        # Only these have anything to set or to release, so no other kind's code is imported.
+        self.named_kinds = ALL_KINDS & {key.kind for key in ledger.entries}
+        self.named_kinds |= config.kinds if self.config else frozenset()
         now, ids = machine.clock.now(), request.container_ids
         self.context = Context(layout, topology, ledger, now, ids, request.engine_enforces)
         governed = ALL_KINDS - skipped_kinds(pauses)
@@ -66,48 +73,42 @@ class Survey:
         except Unplaceable as error:
             self.placed = False
             absent = tuple(Absence(LANE_KINDS, problem) for problem in error.problems)
-            return Layout(config.digest, gpus=config.gpus, absent=absent)
+            return Layout(config.digest, sections=config.sections, absent=absent)
         except Refused as error:
-            problems = [*error.problems]
-            if config.gpus and GPUS in self.kinds:
-                with suppress(Incomplete):
-                    problems += resolve_gpus(config.gpus, self.machine.gpus.read()).refusals
-            raise Refused(in_file_order(problems)) from None
+            # So that the operator sees every problem at once.
+            more = review(Inquiry(self.machine, config, (), topology, ledger), self.kinds).refusals
+            raise Refused(in_file_order([*error.problems, *more])) from None
 
     def observe(self, skipped: frozenset[str] = frozenset()) -> None:
         self.kinds -= skipped
-        kinds = self.kinds if self.placed else self.kinds - LANE_KINDS
-        # GPUs go first: they can be slow, and tenants must not go stale meanwhile.
-        plans = {
-            control: self.look(control)
-            for control in sorted(CONTROLS, key=lambda control: control.kind != GPUS)
-            if control.kind in kinds
-        }
-        self.plans = dict(plans[control] for control in CONTROLS if control in plans)
+        controls = self._controls(self.kinds if self.placed else self.kinds - LANE_KINDS)
+        # Slow kinds go first, or what was read of the tenants would go stale meanwhile.
+        plans = {c: self._look(c) for c in sorted(controls, key=lambda c: c.kind not in SLOW_KINDS)}
+        self.plans = {control: plans[control] for control in controls}
 
-    def look(self, kind: type[Control]) -> tuple[Control, Plan]:
-        control = kind(self.machine, self.context)
+    def _controls(self, kinds: frozenset[str]) -> list[Control]:
+        names = sorted(kinds & self.named_kinds, key=lambda name: TABLE[name].turn)
+        return [c for name in names for c in load(name).controls(self.machine, self.context)]
+
+    def _look(self, control: Control) -> Plan:
         try:
             control.observe()
         except Incomplete as error:
-            plan = Plan()
-            plan.is_whole = False
-            is_late = isinstance(error, NoAnswer)
-            plan.failures.append(Remark(kind.kind, f"{kind.kind}: {error}", is_late=is_late))
-            if kind.kind == CONTAINERS:
-                names = dict.fromkeys(
-                    key.target for key, _ in self.context.ledger.of_kind(CONTAINERS)
-                )
-                plan.tenants += last_known(self.machine, self.context, names)
-            return control, plan
-        return control, control.plan()
+            plan, is_late = Plan(), isinstance(error, NoAnswer)
+            plan.failures.append(Remark(control.kind, f"{control.kind}: {error}", is_late=is_late))
+            plan.tenants, plan.is_whole = control.remembered_tenants(), False
+            return plan
+        return control.plan()
 
     @cached_property
     def tenants(self) -> list[Tenant]:
         """Of every kind, even one that this pass leaves alone: a write can harm those too."""
-        others = [c for c in CONTROLS if c.kind in {CONTAINERS, UNITS} - self.kinds]
-        plans = [*self.plans.values(), *(self.look(control)[1] for control in others)]
+        plans = [*self.plans.values(), *map(self._look, self._controls(TENANT_KINDS - self.kinds))]
         return [tenant for plan in plans for tenant in plan.tenants]
+
+    @property
+    def unread_kinds(self) -> frozenset[str]:
+        return frozenset(control.kind for control, plan in self.plans.items() if not plan.is_whole)
 
     @property
     def failures(self) -> list[Remark]:

@@ -3,9 +3,10 @@
 from collections import Counter
 
 from hosttune.cpuset import EMPTY, CpuSet
-from hosttune.init.draft import CI, PROTECTED, Draft, DraftLane, rounded_clock
+from hosttune.init.draft import CI, PROTECTED, Draft, DraftLane
 from hosttune.init.host import Host
-from hosttune.quantities import format_frequency
+from hosttune.quantities import format_frequency, rounded_clock
+from hosttune.settings.cpufreq.binding import can_hold
 
 
 def adopt_caps(draft: Draft, host: Host) -> None:
@@ -24,11 +25,6 @@ def adopt_caps(draft: Draft, host: Host) -> None:
     _point_out_misplaced_caps(draft)
 
 
-def can_hold(host: Host, cpus: CpuSet, cap: int) -> bool:
-    policies = [host.policy_of.get(cpu) for cpu in cpus]
-    return all(p and cap >= p.floor and not p.boosts_past(cap) for p in policies)
-
-
 def clocks_alone(host: Host, cpus: CpuSet) -> bool:
     return all(group <= cpus for group in host.clock_groups if group & cpus)
 
@@ -36,7 +32,7 @@ def clocks_alone(host: Host, cpus: CpuSet) -> bool:
 def _cap_of_most(lane: DraftLane, host: Host, meant: dict[int, int]) -> int | None:
     found = Counter(meant[cpu] for cpu in lane.cpus if cpu in meant)
     for cap, count in found.most_common(1):
-        if not can_hold(host, lane.cpus, cap):
+        if not can_hold(map(host.policy_of.get, lane.cpus), cap):
             return None
         peaks = {cpu: host.policy_of[cpu].ceiling for cpu in lane.cpus}
         # A core that peaks below the cap would read the same with it.
@@ -85,11 +81,12 @@ def _how_to_keep(host: Host, lane: DraftLane | None, cpus: CpuSet, now: int | No
         own_lane = f"give CPUs {together}, which share their cores or clocks, a lane of their own"
     if not now:
         return f"To keep them uncapped, {own_lane}."
-    if not can_hold(host, together, now):
+    if not can_hold(map(host.policy_of.get, together), now):
         return "No lane can hold that cap there; `hosttune sweep` finds one that it can."
     setting = f"`max_frequency: {format_frequency(now)}`"
     advice = f"To keep that cap, {own_lane} with {setting}."
-    if lane and clocks_alone(host, lane.cpus) and can_hold(host, lane.cpus, now):
+    policies = map(host.policy_of.get, lane.cpus if lane else ())
+    if lane and clocks_alone(host, lane.cpus) and can_hold(policies, now):
         advice += f" If it was meant for all of lane {lane.name}, write that there."
     return advice
 

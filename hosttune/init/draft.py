@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 
 from hosttune.config.model import ContainerRule, slice_name
 from hosttune.cpuset import EMPTY, CpuSet
-from hosttune.quantities import format_frequency
 
 PROTECTED, CI = "protected", "ci"
 
@@ -50,8 +49,3 @@ class Draft:
         numbered = (f"{names[-1]}-{number}" for number in itertools.count(2))
         used = {slice_name(lane.name) for lane in self.lanes}
         return next(n for n in itertools.chain(names, numbered) if slice_name(n) not in used)
-
-
-def rounded_clock(khz: int) -> str:
-    """A clock rounded for a comment. A value in the config must stay exact, and cannot use this."""
-    return format_frequency(round(khz, -4 if khz >= 1_000_000 else -3))

@@ -8,11 +8,13 @@ from hosttune.engine.inputs import known_topology
 from hosttune.engine.store import Store
 from hosttune.init.ranking import Ranking, read_ranking
 from hosttune.init.tenants import FoundContainer, FoundUnit, TenantReader, lane_of_slice
-from hosttune.layout.binding import percent_limit
-from hosttune.machine import cgroups, sysfs
-from hosttune.machine.if_present import cards_if_any
+from hosttune.kinds import load_all
+from hosttune.machine import cgroups
 from hosttune.machine.ports import CPUS, Files, Machine
-from hosttune.topology import Card, Platform, Policy, Topology
+from hosttune.settings.cpufreq.files import read_firmware_limit, read_limits, read_platform
+from hosttune.settings.cpufreq.model import Platform
+from hosttune.topology import Policy, Topology
+from hosttune.views import Proposals
 
 
 class Host(NamedTuple):
@@ -24,7 +26,7 @@ class Host(NamedTuple):
     containers: Sequence[FoundContainer] | None  # None where none can be pinned
     units: Sequence[FoundUnit]
     slices: Mapping[str, CpuSet]  # by lane name, the lanes' slices that hold processes
-    cards: Sequence[Card]
+    proposals: Sequence[Proposals]  # the lines that each kind of setting writes
     warnings: Sequence[str]
     tenant_warnings: Sequence[str]
 
@@ -32,8 +34,8 @@ class Host(NamedTuple):
 def read_host(machine: Machine) -> Host:
     files = machine.files
     topology = known_topology(machine, Store(machine).ledger)
-    platform = sysfs.read_platform(files, topology)
-    limits = sysfs.read_limits(files, topology.policies)
+    platform = read_platform(files, topology)
+    limits = read_limits(files, topology.policies)
     caps = {
         cpu: limit
         for policy in topology.policies
@@ -43,10 +45,8 @@ def read_host(machine: Machine) -> Host:
     tenants = TenantReader(machine, topology.online)
     containers, units = tenants.containers(), tenants.units()
     warnings = [*tenants.warnings]
-    warnings += [f"{caveat}."] if (caveat := percent_limit(platform)) else []
-    cards, trouble = cards_if_any(machine)
-    warnings += [f"The GPUs are left out. {trouble}."] if trouble else []
-    warnings += (f"GPU {c.number} cannot be read: {c.error}." for c in cards if c.error)
+    proposals = [each for kind in load_all() if (each := kind.propose(machine, topology))]
+    warnings += (warning for each in proposals for warning in each.warnings)
     slices = {
         lane_of_slice(name): cgroups.requested(files, cgroup, CPUS) & topology.online
         for name in cgroups.lane_slices(files)
@@ -61,7 +61,7 @@ def read_host(machine: Machine) -> Host:
         containers=containers,
         units=units,
         slices=slices,
-        cards=cards,
+        proposals=proposals,
         warnings=warnings,
         tenant_warnings=tenants.tenant_warnings,
     )
@@ -72,7 +72,7 @@ def _is_a_cap(files: Files, policy: Policy, platform: Platform, limit: int) -> b
     by_percent = policy.peak * platform.max_perf_pct // 100
     if policy.driver == "intel_cpufreq" and limit >= by_percent:
         return False
-    return limit != sysfs.read_firmware_limit(files, policy.name)
+    return limit != read_firmware_limit(files, policy.name)
 
 
 def _clock_groups(topology: Topology) -> list[CpuSet]:

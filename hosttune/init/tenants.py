@@ -5,13 +5,13 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from hosttune.config.values import unit_name
-from hosttune.controls.containers import side_by_side
 from hosttune.cpuset import EMPTY, CpuSet
 from hosttune.errors import BadValue, Incomplete
 from hosttune.init.roles import Role, recognise
 from hosttune.machine import cgroups
 from hosttune.machine.if_present import containers_if_any
 from hosttune.machine.ports import CPUS, Container, Machine, Unit
+from hosttune.machine.side_by_side import side_by_side
 from hosttune.tenants.matching import lane_of_slice as lane_of_slice
 
 _NO_CPUSETS = "Pinning needs cgroup v2 with the cpuset controller"

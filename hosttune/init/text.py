@@ -2,18 +2,18 @@
 
 import re
 import textwrap
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
 
 import yaml
 
-from hosttune.config.values import gpu_key
 from hosttune.cpuset import CpuSet
-from hosttune.errors import BadValue, listed, printable
-from hosttune.init.caps import can_hold, clocks_alone
-from hosttune.init.draft import CI, Draft, DraftLane, rounded_clock
+from hosttune.errors import listed, printable
+from hosttune.init.caps import clocks_alone
+from hosttune.init.draft import CI, Draft, DraftLane
 from hosttune.init.host import Host
-from hosttune.quantities import format_frequency, format_power
-from hosttune.topology import Card, Topology
+from hosttune.quantities import rounded_clock
+from hosttune.topology import Topology
+from hosttune.views import ConfigLine, ProposedLane
 
 WIDTH = 80
 REMARK_COLUMN = 32
@@ -29,7 +29,7 @@ def config_text(draft: Draft, host: Host) -> str:
     for lane in sorted(draft.lanes, key=lambda lane: lane is rest):
         lines += _comment(lane.reason, 2)
         lines += [f"  {_scalar(lane.name)}:", _extent(lane, lane is rest, host.topology)]
-        lines += [*_cap(lane, host), *_containers(lane, host), *_units(lane)]
+        lines += [*_settings(lane, host), *_containers(lane, host), *_units(lane)]
         lines += [f"    memory_nodes: [{lane.memory_nodes}]"] if lane.memory_nodes else []
     if draft.unplaced:
         lines += _comment(
@@ -37,7 +37,8 @@ def config_text(draft: Draft, host: Host) -> str:
             "lane `other_containers: true`.",
             2,
         )
-    return "\n".join([*lines, *_gpus(host.cards), ""])
+    lines += _written(line for each in host.proposals for line in each.section)
+    return "\n".join([*lines, ""])
 
 
 def _heading(draft: Draft, topology: Topology) -> Iterator[str]:
@@ -101,33 +102,14 @@ def _list(numbers: CpuSet) -> str:
     return f"[{numbers}]" if len(numbers) == 1 else str(numbers)
 
 
-def _cap(lane: DraftLane, host: Host) -> Iterator[str]:
-    if lane.cap:
-        line = f"    max_frequency: {format_frequency(lane.cap)}"
-        yield _remarked(line, "found set; remove it if heat had lowered it")
-        return
-    policies = [host.policy_of[cpu] for cpu in lane.cpus if cpu in host.policy_of]
-    if lane.name != CI or not policies:
-        return
-    if not clocks_alone(host, lane.cpus):
-        yield from _comment("It shares a clock with other CPUs, so it cannot be capped alone.", 4)
-        return
-    if not all(policy.true_peak for policy in policies):
-        yield from _comment(
-            "This kernel scales each core's peak by its ranking, so the peaks are no real clocks, "
-            "and no cap is suggested. `hosttune sweep` prices one.",
-            4,
-        )
-        return
-    fastest = max(policies, key=lambda policy: policy.ceiling)
-    floor = max(policy.floor for policy in policies)
-    cap = max(floor, fastest.ceiling * 4 // 5 // 100_000 * 100_000)
-    # From a table's top step the hardware boosts, so only a lower one binds.
-    cap = max((step for step in fastest.steps[:-1] if step <= cap), default=cap)
-    if cap < fastest.ceiling and can_hold(host, lane.cpus, cap):
-        span = f"{rounded_clock(floor)} to {rounded_clock(fastest.ceiling)}"
-        yield from _comment(f"These cores run at {span}. `hosttune sweep` prices a cap:", 4)
-        yield f"    # max_frequency: {format_frequency(cap)}"
+def _settings(lane: DraftLane, host: Host) -> Iterator[str]:
+    proposed = ProposedLane(lane.cpus, lane.cap, lane.name == CI, clocks_alone(host, lane.cpus))
+    return _written((line for each in host.proposals for line in each.for_lane(proposed)), 4)
+
+
+def _written(lines: Iterable[ConfigLine], indent: int = 0) -> Iterator[str]:
+    for text, remark in lines:
+        yield from [_remarked(" " * indent + text, remark)] if text else _comment(remark, indent)
 
 
 def _containers(lane: DraftLane, host: Host) -> Iterator[str]:
@@ -149,40 +131,6 @@ def _units(lane: DraftLane) -> Iterator[str]:
         yield "    units:"
     for name, what in lane.units.items():
         yield _remarked(f"      - {_scalar(name)}", what)
-
-
-def _gpus(cards: Sequence[Card]) -> Iterator[str]:
-    settable = [card for card in cards if not card.error and not card.unsupported]
-    for card in cards:
-        span = f"{format_power(card.min_limit)} to {format_power(card.max_limit)}"
-        power = f"{span}, default {format_power(card.default_limit)}"
-        if not card.error:
-            power = power if card in settable else "its power limit cannot be kept set"
-            yield from _comment(f"GPU {card.number}: {card.name}, {power}.")
-    lowered = [card for card in settable if _has_own_limit(card)]
-    if lowered:
-        yield "gpus:"
-        is_uniform = len(lowered) == len(cards) and len({c.power_limit for c in cards}) == 1
-        for card in lowered[:1] if is_uniform else lowered:
-            yield "  all:" if is_uniform else _remarked(f"  {_key(card)}:", f"GPU {card.number}")
-            yield _remarked(f"    power_limit: {format_power(card.power_limit)}", "found set")
-    elif settable:
-        key = "all" if len(settable) == len(cards) else _key(settable[0])
-        yield from ("# gpus:", f"#   {key}:")
-        yield _remarked("#     power_limit: min", "or watts, with W")
-
-
-def _has_own_limit(card: Card) -> bool:
-    limit = card.power_limit
-    return limit != card.default_limit and card.min_limit <= limit <= card.max_limit
-
-
-def _key(card: Card) -> str:
-    """An index can pass to another card at the next boot."""
-    try:
-        return gpu_key(card.uuid).value
-    except BadValue:
-        return str(card.number)
 
 
 def _scalar(text: str) -> str:

@@ -1,12 +1,12 @@
 """The config, resolved against one machine."""
 
-from collections.abc import Collection
-from typing import NamedTuple
+from collections.abc import Collection, Mapping
+from typing import Any, NamedTuple
 
-from hosttune.config.model import ContainerRule, GpuConfig, slice_name
+from hosttune.config.model import ContainerRule, slice_name
 from hosttune.cpuset import CpuSet
 from hosttune.errors import Problem, Refused, did_you_mean, quoted
-from hosttune.ledger import ALL_KINDS, CONTAINERS, FREQUENCY, GPUS, UNITS
+from hosttune.kinds import ALL_KINDS, CONTAINERS, UNITS
 
 
 class Lane(NamedTuple):
@@ -16,9 +16,7 @@ class Lane(NamedTuple):
     cores: CpuSet  # the numbers of the cores that `cpus` touches
     nodes: CpuSet
     memory_nodes: CpuSet  # empty where the config does not set them
-    max_frequency: int | None
-    governor: str | None
-    energy_preference: str | None
+    settings: Mapping[str, Any]  # by kind, as in the config
     containers: tuple[ContainerRule, ...]
     other_containers: bool
     units: tuple[str, ...]
@@ -38,7 +36,7 @@ class Absence(NamedTuple):
 class Layout(NamedTuple):
     digest: str
     lanes: tuple[Lane, ...] = ()
-    gpus: tuple[GpuConfig, ...] = ()
+    sections: Mapping[str, Any] = {}  # by kind, as in the config
     absent: tuple[Absence, ...] = ()
     released: frozenset[str] = frozenset()
 
@@ -63,7 +61,7 @@ class Layout(NamedTuple):
         return Layout(
             digest=f"{self.digest}-{'-'.join(sorted(kinds))}",
             lanes=tuple(_without(lane, kinds) for lane in self.lanes),
-            gpus=() if GPUS in kinds else self.gpus,
+            sections=_less(self.sections, kinds),
             absent=tuple(absence for absence in self.absent if absence.kinds - released),
             released=released,
         )
@@ -73,8 +71,11 @@ NOTHING = Layout("nothing", released=ALL_KINDS)
 
 
 def _without(lane: Lane, kinds: Collection[str]) -> Lane:
-    if FREQUENCY in kinds:
-        lane = lane._replace(max_frequency=None, governor=None, energy_preference=None)
+    lane = lane._replace(settings=_less(lane.settings, kinds))
     if CONTAINERS in kinds:
         lane = lane._replace(containers=(), other_containers=False)
     return lane._replace(units=()) if UNITS in kinds else lane
+
+
+def _less(by_kind: Mapping[str, Any], kinds: Collection[str]) -> dict[str, Any]:
+    return {kind: value for kind, value in by_kind.items() if kind not in kinds}

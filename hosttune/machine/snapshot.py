@@ -4,6 +4,7 @@ from collections.abc import Callable, Collection, Iterator
 from typing import TypeVar
 
 from hosttune.errors import Incomplete
+from hosttune.kinds import load_all
 from hosttune.machine import cgroups, pci, sysfs
 from hosttune.machine.ports import BOOT_ID_PATH, LEDGER_PATH, Container, Files, Machine, Unit
 from hosttune.machine.recorded.format import Recording, container_cgroup, unit_cgroup
@@ -13,8 +14,7 @@ TIMER = "hosttune.timer"
 
 _MACHINE_FILES = (
     *(f"{sysfs.CPU}/{name}" for name in ("online", "present", "possible", "offline", "isolated")),
-    *(f"{sysfs.CPU}/{name}" for name in ("smt/control", "cpufreq/boost", "amd_pstate/status")),
-    *(f"{sysfs.INTEL_PSTATE}/{name}" for name in ("status", "no_turbo", "max_perf_pct")),
+    f"{sysfs.CPU}/smt/control",
     sysfs.RELEASE,
     pci.ARCHITECTURE,
     *(f"{sysfs.NODE}/{name}" for name in ("online", "has_memory", "has_cpu")),
@@ -30,27 +30,6 @@ _CPU_FILES = (
 )
 # The rest of /proc/cpuinfo is left out: on some boards it holds a serial number.
 _CPUINFO_FIELDS = ("model name", "flags")
-_POLICY_FILES = (
-    "related_cpus",
-    "affected_cpus",
-    "scaling_driver",
-    "cpuinfo_min_freq",
-    "cpuinfo_max_freq",
-    "scaling_min_freq",
-    sysfs.CAP_FILE,
-    "scaling_available_frequencies",
-    "scaling_boost_frequencies",
-    "stats/time_in_state",
-    "boost",
-    "bios_limit",
-    "base_frequency",
-    sysfs.GOVERNOR_FILE,
-    sysfs.GOVERNORS_FILE,
-    sysfs.PREFERENCE_FILE,
-    sysfs.PREFERENCES_FILE,
-    "amd_pstate_prefcore_ranking",
-    "amd_pstate_max_freq",
-)
 
 Section = TypeVar("Section")
 
@@ -123,8 +102,8 @@ def _hardware_paths(files: Files) -> Iterator[str]:
             cache = f"{folder}/cache/index{index}"
             if (files.read(f"{cache}/level") or "").startswith("3"):
                 yield from (f"{cache}/level", f"{cache}/shared_cpu_list")
-    for policy in sysfs.numbered(files, sysfs.CPUFREQ, "policy"):
-        yield from (sysfs.policy_path(f"policy{policy}", name) for name in _POLICY_FILES)
+    for kind in load_all():
+        yield from kind.snapshot_paths(files)
     for node in sysfs.numbered(files, sysfs.NODE, "node"):
         yield f"{sysfs.NODE}/node{node}/cpulist"
     for address in pci.nvidia_cards(files):

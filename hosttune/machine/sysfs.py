@@ -11,11 +11,7 @@ from hosttune.topology import (
     EFFICIENCY,
     INTEL_DRIVERS,
     NOWHERE,
-    PERFORMANCE,
-    POWERSAVE,
     Core,
-    Modes,
-    Platform,
     Policy,
     Topology,
     in_order,
@@ -25,19 +21,9 @@ CPU = "/sys/devices/system/cpu"
 NODE = "/sys/devices/system/node"
 CPUFREQ = f"{CPU}/cpufreq"
 INTEL_PSTATE = f"{CPU}/intel_pstate"
-MAX_PERF_PCT = f"{INTEL_PSTATE}/max_perf_pct"
 RELEASE = "/proc/sys/kernel/osrelease"
 CPUINFO = "/proc/cpuinfo"
 EFFICIENCY_CPUS = "/sys/devices/cpu_atom/cpus"
-
-CAP_FILE = "scaling_max_freq"
-GOVERNOR_FILE = "scaling_governor"
-PREFERENCE_FILE = "energy_performance_preference"
-GOVERNORS_FILE = "scaling_available_governors"
-PREFERENCES_FILE = "energy_performance_available_preferences"
-UNCAPPED = 2**31 - 1  # the kernel's untouched request; cpuinfo_max_freq falls with boost off
-
-_GENERIC_DRIVERS = ("intel_cpufreq", "amd-pstate", "acpi-cpufreq", "cppc_cpufreq")
 
 
 def read_topology(files: Files) -> Topology:
@@ -86,16 +72,6 @@ def policy_path(policy: str, file: str) -> str:
     return f"{CPUFREQ}/{policy}/{file}"
 
 
-def read_cap(files: Files, policy: str) -> int | None:
-    return read_number(files, policy_path(policy, CAP_FILE))
-
-
-def read_limits(files: Files, policies: Sequence[Policy]) -> dict[str, int]:
-    """By policy, each limit that is below what the policy reads when uncapped."""
-    readings = ((policy, read_cap(files, policy.name)) for policy in policies)
-    return {p.name: khz for p, khz in readings if khz and khz < p.settles_on(UNCAPPED)}
-
-
 def read_release(files: Files) -> tuple[int, int] | None:
     """The kernel's version, as (6, 12)."""
     match = re.match(r"([0-9]{1,4})\.([0-9]{1,4})", read_text(files, RELEASE))
@@ -106,44 +82,6 @@ def read_cpuinfo(files: Files, field: str) -> str:
     """A field of the first CPU, such as `model name` or `flags`."""
     match = re.search(rf"^{field}[ \t]*:(.*)", read_text(files, CPUINFO), re.MULTILINE)
     return match[1].strip() if match else ""
-
-
-def read_platform(files: Files, topology: Topology) -> Platform:
-    """Reads only what matters under this driver."""
-    driver = next((policy.driver for policy in topology.policies), "")
-    if driver in INTEL_DRIVERS:
-        percent = read_number(files, MAX_PERF_PCT)
-        return Platform(max_perf_pct=100 if percent is None else percent)
-    fast = CpuSet.union(core.cpus for core in topology.cores if core.kind == PERFORMANCE)
-    scaled = (p.peak for p in topology.policies if not p.true_peak and p.cpus & fast)
-    release = read_release(files) if driver.startswith("amd-pstate") else None
-    # /proc/cpuinfo is slow to read on a large machine, and the flag matters only on old kernels.
-    flags = read_cpuinfo(files, "flags").split() if release and release < (6, 11) else []
-    return Platform(release, "cppc" in flags if flags else None, lowest_peak=min(scaled, default=0))
-
-
-def read_firmware_limit(files: Files, policy: str) -> int | None:
-    return read_number(files, policy_path(policy, "bios_limit"))
-
-
-def read_modes(files: Files, policy: str) -> Modes:
-    def text(file: str) -> str:
-        return read_text(files, policy_path(policy, file))
-
-    governors = tuple(text(GOVERNORS_FILE).split())
-    modes = Modes(
-        governor=text(GOVERNOR_FILE),
-        governors=governors,
-        preference=text(PREFERENCE_FILE),
-        preferences=tuple(text(PREFERENCES_FILE).split()),
-        # A driver that sets the clock itself lists exactly these two.
-        generic=bool({*governors} - {PERFORMANCE, POWERSAVE})
-        or text("scaling_driver") in _GENERIC_DRIVERS,
-    )
-    # On Meteor and Arrow Lake, the value that the performance governor sets has no name.
-    if modes.preference == "default" and modes.locks_preference(modes.governor):
-        return modes._replace(preference=PERFORMANCE)
-    return modes
 
 
 def _cores(files: Files, online: CpuSet, nodes: dict[int, CpuSet]) -> Iterator[Core]:
@@ -256,7 +194,8 @@ def _with_turbo_limits(files: Files, policies: list[Policy]) -> list[Policy]:
     # Only HWP brings that file. Processors without it carry their base clock in their name.
     rated = 0 if all(bases) else _rated_clock(files)
     if release and not rated and not all(bases):
-        rated = max(read_cap(files, policy.name) or 0 for policy in policies)
+        limits = (read_number(files, policy_path(p.name, "scaling_max_freq")) for p in policies)
+        rated = max(limit or 0 for limit in limits)
     return [
         policy._replace(turbo_limit=base or rated or policy.peak)
         for policy, base in zip(policies, bases, strict=True)

@@ -5,12 +5,10 @@ from collections.abc import Callable, Iterator, Sequence
 
 from hosttune.cpuset import EMPTY
 from hosttune.errors import Incomplete
-from hosttune.layout.binding import outside_limits, ran_past
 from hosttune.layout.model import Lane, Layout
 from hosttune.machine import cgroups, counters
 from hosttune.machine.instruments import GpuWatch, Instruments, ThreadTime
 from hosttune.machine.ports import CPUS, Machine
-from hosttune.machine.sysfs import read_platform
 from hosttune.measure.accounts import Account, Accounts
 from hosttune.measure.hardware import Hardware
 from hosttune.measure.model import (
@@ -22,6 +20,11 @@ from hosttune.measure.model import (
     TenantUse,
 )
 from hosttune.measure.owners import Owner, Owners
+from hosttune.settings.cpufreq.binding import outside_limits, ran_past
+from hosttune.settings.cpufreq.files import read_platform
+from hosttune.settings.cpufreq.model import (
+    clocks,
+)
 from hosttune.topology import Topology
 
 LONGEST_SECONDS = 86400
@@ -174,7 +177,7 @@ class Window:
 
     def _notes(self) -> Iterator[str]:
         for lane in self.layout.lanes:
-            cap = lane.max_frequency
+            cap = clocks(lane).max_frequency
             if cap and (excess := ran_past(cap, self.hardware.clock_khz(lane.name))):
                 yield (
                     f"lane {lane.name} {excess}: if `hosttune check` finds no drift, the cap does "

@@ -2,15 +2,15 @@
 
 import os
 
-from hosttune.controls.tenants import require_cpusets
 from hosttune.engine.pause import active_pauses, released_kinds
 from hosttune.engine.report import Log
 from hosttune.errors import Incomplete, Level, Refused
+from hosttune.kinds import UNITS
 from hosttune.layout.model import Lane
-from hosttune.ledger import UNITS
 from hosttune.machine.live.process import move_into
 from hosttune.machine.ports import Machine
 from hosttune.machine.sysfs import CPU, read_list
+from hosttune.tenants.source import require_cpusets
 
 
 def enter_lane(machine: Machine, lane: Lane, log: Log) -> None:

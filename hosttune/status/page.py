@@ -6,22 +6,17 @@ from collections.abc import Iterator, Sequence
 from rich.console import Console
 from rich.text import Text
 
-from hosttune.errors import printable
+from hosttune.errors import listed, printable
 from hosttune.layout.model import Lane
-from hosttune.ledger import FREQUENCY
 from hosttune.machine.ports import CPUS
-from hosttune.quantities import format_duration, format_frequency, format_power
+from hosttune.quantities import format_duration
 from hosttune.status import reading as states
 from hosttune.status.core_map import Mark, core_map, lane_marks, legend
-from hosttune.status.reading import IN_PLACE, OUT_OF_PLACE, UNKNOWN, Gpu, Status
-from hosttune.topology import Policy
+from hosttune.status.reading import IN_PLACE, OUT_OF_PLACE, UNKNOWN, Status
+from hosttune.views import BAD, GOOD, MOST_NAMES, ODD, QUIET, Row
 
-GOOD, ODD, BAD, QUIET = "green", "yellow", "red", "dim"
 LABEL_WIDTH = 18
-MOST_NAMES = 12
 LONGEST_LIST = 35
-
-Row = tuple[str, str, str]  # a label, its style, and the text beside it
 
 _TIMER = {
     states.WAITING: (GOOD, "next run {}"),
@@ -45,8 +40,8 @@ def page(status: Status, console: Console) -> Iterator[Text]:
         yield Text()
         yield from _lane_heading(console, lane, marks[lane.name])
         yield from _table(console, [*_lane_rows(status, lane)], indent=4)
-    outside = [("in no lane", "", _names(status.unassigned))] if status.unassigned else []
-    for rows in ([*outside, *map(_gpu_row, status.gpus)], [*_health_rows(status)]):
+    below = [row for part in status.parts for row in part.rows]
+    for rows in (below, [*_health_rows(status)]):
         if rows:
             yield Text()
             yield from _table(console, rows)
@@ -78,18 +73,12 @@ def _lane_heading(console: Console, lane: Lane, mark: Mark) -> Iterator[Text]:
 
 
 def _lane_rows(status: Status, lane: Lane) -> Iterator[Row]:
-    yield from _clock_rows(status, lane)
-    settings = {
-        "memory nodes": lane.memory_nodes,
-        "governor": lane.governor,
-        "energy": lane.energy_preference,
-    }
-    yield from ((label, "", str(value)) for label, value in settings.items() if value)
+    parts = status.parts_of(lane)
+    yield from (row for part in parts for row in part.first_rows)
+    if lane.memory_nodes:
+        yield "memory nodes", "", str(lane.memory_nodes)
+    yield from (row for part in parts for row in part.rows)
     lines = [line for line in status.report.lines if line.change.lane == lane.name]
-    for line in lines:
-        change = line.change
-        if change.key.kind == FREQUENCY and change.key.setting != "max_frequency":
-            yield "differs", ODD, f"{change.key.setting} is {change.old} on CPUs {change.cpus}"
     residents = status.residents[lane.name]
     placed = [tenant for tenant, state in residents if state == IN_PLACE]
     groups = {
@@ -97,7 +86,7 @@ def _lane_rows(status: Status, lane: Lane) -> Iterator[Row]:
         ("stopped", ""): [tenant.key.target for tenant in placed if not tenant.running],
         (UNKNOWN, ODD): [tenant.key.target for tenant, state in residents if state == UNKNOWN],
     }
-    yield from ((*label, _names(names)) for label, names in groups.items() if names)
+    yield from ((*label, listed(names, MOST_NAMES)) for label, names in groups.items() if names)
     changes = {line.change.key[::2]: line.change for line in reversed(lines)}
     astray: dict[str, list[str]] = {}
     for tenant in (tenant for tenant, state in residents if state == OUT_OF_PLACE):
@@ -108,53 +97,9 @@ def _lane_rows(status: Status, lane: Lane) -> Iterator[Row]:
         astray.setdefault(how if tenant.running else f"stopped, {how}", []).append(
             tenant.key.target
         )
-    yield from ((OUT_OF_PLACE, BAD, f"{_names(names)}: {how}") for how, names in astray.items())
-
-
-def _clock_rows(status: Status, lane: Lane) -> Iterator[Row]:
-    policies = [policy for policy in status.topology.policies if policy.cpus & lane.cpus]
-    cap = lane.max_frequency
-    others = status.odd_limits(lane)
-    if cap:
-        steps = {policy.settles_on(cap) for policy in policies if policy.steps} - {cap}
-        rounded = f" (the table's step is {format_frequency(max(steps))})" if steps else ""
-        yield "cap", GOOD if policies and not others else "", format_frequency(cap) + rounded
-    elif policies:
-        yield "cap", "", f"none; {_peak(policies, status.platform.max_perf_pct)}"
-    for cpus, limit, is_foreign in others:
-        now = f"limited to {format_frequency(limit)}" if limit else "uncapped"
-        subject = "every core is" if cpus == lane.cpus else f"CPUs {cpus} are"
-        if is_foreign:
-            yield "held", ODD, f"{subject} {now} by something other than hosttune"
-        else:
-            yield "differs", ODD if limit else BAD, f"{subject} {now}"
-
-
-def _peak(policies: Sequence[Policy], percent: int) -> str:
-    fastest = max(policies, key=lambda policy: policy.ceiling)
-    if not fastest.true_peak:
-        return "peak unknown: the kernel scales it by each core's ranking"
-    peak, why = fastest.ceiling, " while no_turbo is set" if fastest.turbo_limit else ""
-    if (share := fastest.peak * percent // 100) < peak:
-        peak, why = max(share, fastest.floor), f" while max_perf_pct is {percent}"
-    return f"peak {format_frequency(round(peak, -4))}{why}"
-
-
-def _gpu_row(gpu: Gpu) -> Row:
-    card, wish, label = gpu.card, gpu.wish, f"GPU {gpu.card.number}"
-    if card.error:
-        return label, BAD, f"cannot be read: {card.error}"
-    parts = [card.name.removeprefix("NVIDIA ")]
-    if card.max_limit:
-        span = f"{card.min_limit / 1000:g}-{format_power(card.max_limit)}"
-        parts.append(f"{format_power(card.power_limit)} (range {span})")
-    parts += ["persistent"] if card.persistence else []
-    if wish.power_limit and wish.power_limit != card.power_limit:
-        parts.append(f"should be {format_power(wish.power_limit)}")
-    elif not gpu.in_place:
-        parts.append("should be persistent" if wish.persistence else "should not be")
-    style = "" if wish == (None, None) else GOOD if gpu.in_place else BAD
-    return label, style, ", ".join(filter(None, parts))
+    yield from (
+        (OUT_OF_PLACE, BAD, f"{listed(names, MOST_NAMES)}: {how}") for how, names in astray.items()
+    )
 
 
 def _health_rows(status: Status) -> Iterator[Row]:
@@ -163,11 +108,12 @@ def _health_rows(status: Status) -> Iterator[Row]:
     def ago(time: float) -> str:
         return f"{format_duration(report.time - time)} ago"
 
+    caveats = [part.caveat for part in status.parts if part.caveat]
     if report.lines:
         count = _count(len(report.lines), "difference")
         yield "config", ODD, f"{count}; see `hosttune apply --dry-run`"
-    elif not report.failures and _is_held(status):
-        yield "config", ODD, "nothing to apply, but something else holds clocks down"
+    elif not report.failures and caveats:
+        yield "config", ODD, f"nothing to apply, but {' and '.join(caveats)}"
     elif not report.failures:
         yield "config", GOOD, "the host matches it"
     for pause in report.pauses:
@@ -185,10 +131,6 @@ def _health_rows(status: Status) -> Iterator[Row]:
         yield "last pass", "", "none yet"
     yield from (("note", "", note) for note in report.notes)
     yield from (("error", BAD, error) for error in report.errors)
-
-
-def _is_held(status: Status) -> bool:
-    return status.platform.max_perf_pct < 100 or any(map(status.odd_limits, status.lanes))
 
 
 def _table(console: Console, rows: Sequence[Row], indent: int = 0) -> Iterator[Text]:
@@ -209,11 +151,6 @@ def _plain(text: str) -> Text:
     # Interleaved sockets give long lists, which must not be folded inside a number.
     long_list = f"[0-9,-]{{{LONGEST_LIST + 1},}}"
     return Text(re.sub(long_list, lambda cpus: cpus[0].replace(",", ", "), printable(text)))
-
-
-def _names(names: Sequence[str]) -> str:
-    more = f" and {len(names) - MOST_NAMES} more" if len(names) > MOST_NAMES else ""
-    return ", ".join(names[:MOST_NAMES]) + more
 
 
 def _count(number: int, noun: str) -> str:

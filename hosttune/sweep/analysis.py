@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 from statistics import fmean, stdev
 from typing import NamedTuple
 
-from hosttune.layout.binding import ran_past
 from hosttune.quantities import HIGHEST_KHZ
+from hosttune.settings.cpufreq.binding import ran_past
 from hosttune.sweep.model import CPU, NO_CAP, Run, Step, Sweep
 
 CLOCK, SPEED, THROUGHPUT = "clock", "speed", "throughput"

@@ -100,21 +100,19 @@ class SweptHost:
         try:
             with self.machine.state.lock():
                 self.machine.state.remove(SWEEP_PATH)
-                report, config = self._restore()
+                report = self._restore()
                 if kind in skipped_kinds(report.pauses) - released_kinds(report.pauses):
                     return [
                         "hosttune is paused, so the step stays in force until `hosttune resume`"
                     ]
-                self.target.put_back(config)
                 return self._errors(report)
         except HosttuneError as error:
             return [f"the config's values may not be back: {error}; run `hosttune apply`"]
 
-    def _restore(self) -> tuple[Report, Config]:
+    def _restore(self) -> Report:
         request = Request(self.config_path, self.target.pass_kinds)
         try:
             data = read_config(self.config_path)
-            config = self.config if data == self.text else parse_config(data, self.config_path)
             if data != self.text:
                 preview(self.machine, request)
         except Refused:
@@ -124,8 +122,8 @@ class SweptHost:
                 copy.write(self.text)
                 copy.flush()
                 request = request._replace(config_path=copy.name)
-                return Pass(self.machine, request, self.log).run(), self.config
-        return Pass(self.machine, request, self.log).run(), config
+                return Pass(self.machine, request, self.log).run()
+        return Pass(self.machine, request, self.log).run()
 
     def _request(self, setting: Setting) -> Request:
         def adjust(_: Config) -> Config:

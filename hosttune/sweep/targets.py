@@ -4,20 +4,25 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from hosttune.config.model import Config, GpuConfig, GpuKey
-from hosttune.controls.tenants import require_cpusets
+from hosttune.config.model import Config, GpuKey
 from hosttune.cpuset import EMPTY, CpuSet
 from hosttune.engine.report import Log
 from hosttune.errors import BadValue, Incomplete, Place, Refused, quoted
-from hosttune.layout import binding
-from hosttune.layout.gpus import names_card, resolve_gpus
+from hosttune.kinds import FREQUENCY, GPUS, UNITS
 from hosttune.layout.model import Lane
-from hosttune.ledger import FREQUENCY, GPUS, UNITS
 from hosttune.machine.ports import POWER_LIMIT, Machine
-from hosttune.machine.sysfs import UNCAPPED, read_cap, read_modes, read_platform
 from hosttune.quantities import format_frequency, format_power, parse_frequency, parse_power
 from hosttune.run.into_lane import enter_lane
+from hosttune.settings.cpufreq import binding
+from hosttune.settings.cpufreq.files import UNCAPPED, read_cap, read_modes, read_platform
+from hosttune.settings.cpufreq.model import (
+    CAP,
+    clocks,
+    with_clocks,
+)
+from hosttune.settings.nvidia.config import GpuConfig, gpu_configs, with_gpus
 from hosttune.sweep.model import CPU, GPU, NO_CAP
+from hosttune.tenants.source import require_cpusets
 from hosttune.topology import Card, Policy, Topology
 
 MOST_STEPS = 64
@@ -91,10 +96,6 @@ class Target(ABC):
     def enter(self, log: Log) -> None:
         """Puts the calling process where the load belongs."""
 
-    @abstractmethod
-    def put_back(self, config: Config) -> None:
-        """Under the lock, after the config's own pass: what that pass cannot know."""
-
 
 class LaneCap(Target):
     kind, paused_kind = CPU, FREQUENCY
@@ -120,7 +121,7 @@ class LaneCap(Target):
         highest = max(int(setting.value or 0) for setting in settings)
         for policy in self.policies:
             modes = read_modes(self.machine.files, policy.name)
-            governor = self.lane.governor or modes.governor
+            governor = clocks(self.lane).governor or modes.governor
             if caveat := binding.holds_the_minimum(policy, modes, governor):
                 found.append(str(caveat))
             if caveat := binding.may_not_bind(policy, highest, self.platform, governor):
@@ -133,7 +134,9 @@ class LaneCap(Target):
     def edit(self, config: Config, setting: Setting) -> Config:
         cap = int(setting.value) if setting.value else None
         lanes = (
-            lane._replace(max_frequency=cap, places={**lane.places, "max_frequency": STEPS_PLACE})
+            with_clocks(lane, clocks(lane)._replace(max_frequency=cap))._replace(
+                places={**lane.places, CAP: STEPS_PLACE}
+            )
             if lane.name == self.name
             else lane
             for lane in config.lanes
@@ -152,9 +155,6 @@ class LaneCap(Target):
     def enter(self, log: Log) -> None:
         enter_lane(self.machine, self.lane, log)
 
-    def put_back(self, config: Config) -> None:
-        """The pass has done it all: a lane with no cap in the config is uncapped."""
-
 
 class CardLimit(Target):
     kind, paused_kind, pass_kinds = GPU, GPUS, frozenset({GPUS})
@@ -162,7 +162,7 @@ class CardLimit(Target):
     def __init__(self, machine: Machine, key: GpuKey) -> None:
         self.machine, self.name = machine, key.value
         every = machine.gpus.read()
-        self.cards = [card for card in every if names_card(key, card)]
+        self.cards = [card for card in every if key.names(card)]
         if not self.cards:
             listed = "; ".join(f"{card.number}: {card.error or card.uuid}" for card in every)
             raise Refused(
@@ -182,12 +182,15 @@ class CardLimit(Target):
         """A key for one card overrides `all`, and no card may have two."""
         others = (
             gpu
-            for gpu in config.gpus
-            if gpu.key.by == "all" or not any(names_card(gpu.key, card) for card in self.cards)
+            for gpu in gpu_configs(config)
+            if gpu.key.by == "all" or not any(gpu.key.names(card) for card in self.cards)
         )
         places = {"": STEPS_PLACE, POWER_LIMIT: STEPS_PLACE}
-        own = (GpuConfig(GpuKey("uuid", c.uuid), places, setting.value, True) for c in self.cards)
-        return config._replace(gpus=(*others, *own))
+        own = (
+            GpuConfig(GpuKey("uuid", c.uuid), places, setting.value, True, is_trial=True)
+            for c in self.cards
+        )
+        return with_gpus(config, [*others, *own])
 
     def read_back(self, setting: Setting) -> Reading:
         cards = self._read([card.number for card in self.cards])
@@ -197,24 +200,6 @@ class CardLimit(Target):
 
     def enter(self, log: Log) -> None:
         """The load stays where hosttune runs."""
-
-    def put_back(self, config: Config) -> None:
-        """A pass releases a limit to the card's default, but this one was somebody else's."""
-        wishes = resolve_gpus(config.gpus, self.cards).by_card
-        found = {
-            card.number: card.power_limit
-            for card in self.cards
-            if card.power_limit != card.default_limit
-            and not (card.number in wishes and wishes[card.number].power_limit)
-        }
-        if not found:
-            return
-        errors = self.machine.gpus.write({n: [(POWER_LIMIT, mw)] for n, mw in found.items()})
-        for card in self._read([*found]):
-            if card.power_limit != found[card.number]:
-                reason = errors.get(card.number) or f"it reads {format_power(card.power_limit)}"
-                wanted = format_power(found[card.number])
-                raise Incomplete(f"GPU {card.number} did not go back to {wanted}: {reason}")
 
     def _read(self, numbers: Sequence[int]) -> Sequence[Card]:
         cards = self.machine.gpus.read(numbers)

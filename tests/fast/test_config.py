@@ -8,7 +8,7 @@ import jsonschema
 import pytest
 import yaml
 
-from hosttune.config.schema import SCHEMA_PATH
+from hosttune.config.keys import SCHEMA_PATH
 from tests.fast.box import REFERENCE, ROOT, cli
 
 REFUSALS = yaml.safe_load((Path(__file__).parent / "scenarios/refusals.yaml").read_bytes())

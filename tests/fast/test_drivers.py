@@ -6,16 +6,8 @@ import pytest
 
 from hosttune.errors import Incomplete
 from hosttune.machine.ports import LEDGER_PATH
-from hosttune.machine.sysfs import (
-    CPU,
-    CPUFREQ,
-    CPUINFO,
-    INTEL_PSTATE,
-    MAX_PERF_PCT,
-    RELEASE,
-    UNCAPPED,
-    read_topology,
-)
+from hosttune.machine.sysfs import CPU, CPUFREQ, CPUINFO, INTEL_PSTATE, RELEASE, read_topology
+from hosttune.settings.cpufreq.files import MAX_PERF_PCT, UNCAPPED
 from tests import contract
 from tests.fast.box import Box, cli
 from tests.fast.machines import EVERY_PREFERENCE, driver_files, machine

@@ -6,7 +6,6 @@ import socket
 
 import pytest
 
-from hosttune.controls import containers
 from hosttune.cpuset import CpuSet
 from hosttune.engine import daemon
 from hosttune.engine.apply import apply
@@ -14,6 +13,7 @@ from hosttune.engine.survey import Request
 from hosttune.errors import Incomplete, Level, NoAnswer
 from hosttune.machine.live import docker as engine
 from hosttune.machine.ports import CPUS, MEMORY_NODES, Unit
+from hosttune.machine.side_by_side import WORKERS
 from tests.fast.running_daemon import RunningDaemon
 
 CI = "4-15,20-31"
@@ -135,7 +135,7 @@ def test_an_engine_that_freezes_in_a_pass_costs_one_deadline(
     server.freezes_at, server.pings_while_frozen = frozen_from, answers_ping
     errors = run(box, machine)
     # Docker answers a ping while containerd hangs, and then one more round of calls is tried.
-    assert 0 < len(server.unanswered) <= containers.WORKERS * (2 if answers_ping else 1)
+    assert 0 < len(server.unanswered) <= WORKERS * (2 if answers_ping else 1)
     assert any("left alone for the rest of this pass" in error for error in errors)
     assert (box.policies()[4_500_000], box.gpus()) == (CI, [(400, True)] * 2)
 

@@ -6,7 +6,8 @@ from hosttune.engine.apply import apply
 from hosttune.engine.survey import Request
 from hosttune.errors import Incomplete, Level
 from hosttune.machine.ports import LEDGER_PATH
-from hosttune.machine.sysfs import CPU, CPUFREQ, UNCAPPED
+from hosttune.machine.sysfs import CPU, CPUFREQ
+from hosttune.settings.cpufreq.files import UNCAPPED
 from tests import contract
 from tests.fast import machines
 from tests.fast.box import PEAK, Box

@@ -12,6 +12,8 @@ from hosttune.engine.inputs import load_layout
 from hosttune.engine.survey import Request
 from hosttune.machine import cgroups, sysfs
 from hosttune.machine.recorded import RecordedMachine
+from hosttune.settings.cpufreq import files as cpufreq
+from hosttune.settings.cpufreq.model import clocks
 from tests.fast import machines
 
 LANES = ["a", "b", "c"]
@@ -79,9 +81,9 @@ def effect(machine):
     ]
     topology = sysfs.read_topology(files)
     every = {"cpus": topology.online, "memory_nodes": topology.memory_nodes}
-    modes = [sysfs.read_modes(files, policy.name) for policy in topology.policies]
+    modes = [cpufreq.read_modes(files, policy.name) for policy in topology.policies]
     return (
-        [sysfs.read_cap(files, policy.name) for policy in topology.policies],
+        [cpufreq.read_cap(files, policy.name) for policy in topology.policies],
         # The performance governor overrides the preference.
         [(mode.governor, mode.governor != "performance" and mode.preference) for mode in modes],
         [cgroups.effective(files, g, s) or every[s] for g in groups for s in cgroups.FILES],
@@ -98,10 +100,10 @@ def run(machine, path):
 
 def caps_by_tenant(machine, path):
     return {
-        name: lane.max_frequency
+        name: clocks(lane).max_frequency
         for lane in load_layout(machine, path).lanes
         for name in (*(rule.glob for rule in lane.containers), *lane.units)
-        if lane.max_frequency
+        if clocks(lane).max_frequency
     }
 
 
@@ -126,7 +128,7 @@ def test_a_then_b_is_b_alone_and_then_quiet_and_never_uncaps_a_tenant(tmp_path_f
         writes.append(path)
         for name in before.keys() & after.keys():
             cpus = cgroups.effective(machine.files, groups[name], "cpus")
-            limits = [sysfs.read_cap(machine.files, p.name) for p in policies if p.cpus & cpus]
+            limits = [cpufreq.read_cap(machine.files, p.name) for p in policies if p.cpus & cpus]
             assert max(limits) <= max(before[name], after[name])
 
     machine.files.put = watched

@@ -6,7 +6,8 @@ import psutil
 import pytest
 
 from hosttune.machine.live.instruments import LiveInstruments
-from hosttune.machine.sysfs import CPUFREQ, MAX_PERF_PCT
+from hosttune.machine.sysfs import CPUFREQ
+from hosttune.settings.cpufreq.files import MAX_PERF_PCT
 from tests.fast.machines import machine
 from tests.fast.running import Running
 

@@ -9,7 +9,7 @@ from hosttune.data.workstation import workstation
 from hosttune.engine.apply import apply
 from hosttune.engine.pause import SWEEP_PATH
 from hosttune.engine.survey import DAEMON, Request
-from hosttune.ledger import ALL_KINDS, GPUS
+from hosttune.kinds import ALL_KINDS, GPUS
 from hosttune.machine.ports import LEDGER_PATH
 from hosttune.machine.sysfs import CPUFREQ
 from tests.fast.box import PEAK, cli
@@ -307,6 +307,6 @@ def test_each_step_is_read_back(host, monkeypatch, stuck_at, code, said):
     monkeypatch.setattr(
         host.files, "write", lambda p, text: write(p, f"{stuck_at}000000" if p == path else text)
     )
-    monkeypatch.setattr("hosttune.controls.caps.POLL_SECONDS", 1)
+    monkeypatch.setattr("hosttune.settings.cpufreq.caps.POLL_SECONDS", 1)
     assert said in host.run(*CPU, "3GHz", *BENCH, code=code).stderr
     assert len(host.commands) == (code == 0)

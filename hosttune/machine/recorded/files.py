@@ -1,4 +1,4 @@
-"""Recorded files. They model cpufreq's answer to a write and cpuset inheritance, and no more."""
+"""Recorded files. They model cpuset inheritance, and each kind says what its writes do."""
 
 import posixpath
 from collections.abc import Callable, Iterator, Sequence
@@ -7,10 +7,10 @@ from functools import cached_property
 
 from hosttune.cpuset import CpuSet
 from hosttune.errors import Incomplete
+from hosttune.kinds import load_all
 from hosttune.machine import cgroups, sysfs
 from hosttune.machine.ports import CPUS
-from hosttune.machine.recorded import cpufreq
-from hosttune.topology import Policy, Topology
+from hosttune.topology import Topology
 
 _EFFECTIVE = {f"{file}.effective": setting for setting, file in cgroups.FILES.items()}
 _SHAPES_TOPOLOGY = ("/online", "/boost", "/no_turbo", "/cpuinfo_max_freq", "/scaling_driver")
@@ -33,21 +33,16 @@ class RecordedFiles:
         return [*self._folders.get(folder, ())]
 
     def write(self, path: str, text: str) -> None:
-        folder, name = posixpath.split(path)
         if path not in self.texts:
-            raise Incomplete(f"writing {name}: No such file or directory")
-        if name not in cpufreq.WRITABLE:
-            self.put(path, f"{text}\n")
-            return
-        policy = self._policies.get(posixpath.basename(folder))
-        for file, value in cpufreq.written(self, policy, name, text).items():
-            self.put(f"{folder}/{file}", f"{value}\n")
+            raise Incomplete(f"writing {posixpath.basename(path)}: No such file or directory")
+        answers = (k.recorded_write(self, lambda: self._topology, path, text) for k in load_all())
+        for changed, value in next(filter(None, answers), {path: text}).items():
+            self.put(changed, f"{value}\n")
 
     def put(self, path: str, text: str) -> None:
         """Changes a file as the machine itself would, with no rule of the kernel's in the way."""
         if path.endswith(_SHAPES_TOPOLOGY):
-            for cached in ("_topology", "_policies"):
-                vars(self).pop(cached, None)
+            vars(self).pop("_topology", None)
         self.texts[path] = text
         while path:
             path, _, name = path.rpartition("/")
@@ -59,10 +54,6 @@ class RecordedFiles:
     @cached_property
     def _topology(self) -> Topology:
         return sysfs.read_topology(self)
-
-    @cached_property
-    def _policies(self) -> dict[str, Policy]:
-        return {policy.name: policy for policy in self._topology.policies}
 
     def _effective(self, cgroup: str, setting: str) -> CpuSet:
         allowed = self._topology.online if setting == CPUS else self._topology.memory_nodes

@@ -3,58 +3,82 @@
 import errno
 import os
 import re
+from collections.abc import Callable
 
 from hosttune.errors import Incomplete
 from hosttune.machine import sysfs
 from hosttune.machine.ports import Files, read_number, read_text
-from hosttune.topology import INTEL_DRIVERS, PERFORMANCE, PREFERENCES, Modes, Policy
+from hosttune.settings.cpufreq.files import (
+    CAP_FILE,
+    GOVERNOR_FILE,
+    GOVERNORS_FILE,
+    MAX_PERF_PCT,
+    PREFERENCE_FILE,
+    PREFERENCES_FILE,
+    UNCAPPED,
+    read_firmware_limit,
+    read_modes,
+)
+from hosttune.settings.cpufreq.model import PREFERENCES, Modes
+from hosttune.topology import INTEL_DRIVERS, PERFORMANCE, Policy, Topology
 
-WRITABLE = (sysfs.CAP_FILE, sysfs.GOVERNOR_FILE, sysfs.PREFERENCE_FILE)
+_WRITABLE = (CAP_FILE, GOVERNOR_FILE, PREFERENCE_FILE)
 
 _FIRMWARE_PREFERENCE = "balance_performance"  # a recording does not hold the firmware's own
 
 
-def written(files: Files, policy: Policy | None, file: str, text: str) -> dict[str, str]:
-    """The policy's files that change, by name. A policy whose CPUs are offline is None."""
-    if policy is None:
+def written(
+    files: Files, topology: Callable[[], Topology], path: str, text: str
+) -> dict[str, str] | None:
+    folder, file = os.path.split(path)
+    if file not in _WRITABLE:
+        return None
+    name = os.path.basename(folder)
+    policy = next((policy for policy in topology().policies if policy.name == name), None)
+    if policy is None:  # its CPUs are offline
         raise _refusal(file, errno.EBUSY)
-    if file == sysfs.CAP_FILE:
+    changed = _in_policy(files, policy, file, text)
+    return {f"{folder}/{each}": value for each, value in changed.items()}
+
+
+def _in_policy(files: Files, policy: Policy, file: str, text: str) -> dict[str, str]:
+    if file == CAP_FILE:
         return {file: str(_cap(files, policy, text))}
-    modes = sysfs.read_modes(files, policy.name)
-    if file == sysfs.GOVERNOR_FILE:
+    modes = read_modes(files, policy.name)
+    if file == GOVERNOR_FILE:
         return _governor(files, policy, modes, text)
     return {file: _preference(files, policy, modes, text)}
 
 
 def _cap(files: Files, policy: Policy, text: str) -> int:
     # The kernel narrows the number to 32 bits, and takes no negative one.
-    if not re.fullmatch("[0-9]{1,19}", text) or (request := int(text) % 2**32) > sysfs.UNCAPPED:
-        raise _refusal(sysfs.CAP_FILE, errno.EINVAL)
-    firmware = sysfs.read_firmware_limit(files, policy.name)
+    if not re.fullmatch("[0-9]{1,19}", text) or (request := int(text) % 2**32) > UNCAPPED:
+        raise _refusal(CAP_FILE, errno.EINVAL)
+    firmware = read_firmware_limit(files, policy.name)
     if firmware and firmware < max(policy.steps, default=0):
         request = min(request, firmware)
     if policy.driver == "intel_cpufreq":
-        percent = read_number(files, sysfs.MAX_PERF_PCT) or 100
+        percent = read_number(files, MAX_PERF_PCT) or 100
         request = min(request, policy.peak * percent // 100)
     return policy.settles_on(request)
 
 
 def _governor(files: Files, policy: Policy, modes: Modes, name: str) -> dict[str, str]:
     if not modes.takes_governor(name):
-        raise _refusal(sysfs.GOVERNOR_FILE, errno.EINVAL)
-    texts = {sysfs.GOVERNOR_FILE: name}
+        raise _refusal(GOVERNOR_FILE, errno.EINVAL)
+    texts = {GOVERNOR_FILE: name}
     if name not in modes.governors:  # the write has loaded its module
-        texts[sysfs.GOVERNORS_FILE] = " ".join((name, *modes.governors))
+        texts[GOVERNORS_FILE] = " ".join((name, *modes.governors))
     if modes.generic or not modes.preference or name == modes.governor:
         return texts
     if name == PERFORMANCE:
         unnamed = _has_unnamed_performance(files, policy)
-        texts[sysfs.PREFERENCE_FILE] = "default" if unnamed else PERFORMANCE
+        texts[PREFERENCE_FILE] = "default" if unnamed else PERFORMANCE
     elif policy.driver in INTEL_DRIVERS:  # AMD's driver keeps the preference that was forced
-        texts[sysfs.PREFERENCE_FILE] = _FIRMWARE_PREFERENCE
+        texts[PREFERENCE_FILE] = _FIRMWARE_PREFERENCE
     if policy.driver == "amd-pstate-epp":
         listed = (PERFORMANCE,) if name == PERFORMANCE else ("default", *PREFERENCES)
-        texts[sysfs.PREFERENCES_FILE] = " ".join(listed)
+        texts[PREFERENCES_FILE] = " ".join(listed)
     return texts
 
 
@@ -63,11 +87,11 @@ def _preference(files: Files, policy: Policy, modes: Modes, name: str) -> str:
     if name not in ("default", *PREFERENCES, *modes.preferences) and not (
         is_raw and int(name) < 256
     ):
-        raise _refusal(sysfs.PREFERENCE_FILE, errno.EINVAL)
+        raise _refusal(PREFERENCE_FILE, errno.EINVAL)
     if modes.locks_preference(modes.governor) and (
         name != PERFORMANCE or _has_unnamed_performance(files, policy)
     ):
-        raise _refusal(sysfs.PREFERENCE_FILE, errno.EBUSY)
+        raise _refusal(PREFERENCE_FILE, errno.EBUSY)
     return _FIRMWARE_PREFERENCE if name == "default" else name
 
 
@@ -75,7 +99,7 @@ def _has_unnamed_performance(files: Files, policy: Policy) -> bool:
     """Meteor and Arrow Lake call 16 `performance`, while the performance governor sets 0."""
     if policy.driver != "intel_pstate":
         return False
-    reading = read_text(files, sysfs.policy_path(policy.name, sysfs.PREFERENCE_FILE))
+    reading = read_text(files, sysfs.policy_path(policy.name, PREFERENCE_FILE))
     return reading == "default" or "Core(TM) Ultra" in sysfs.read_cpuinfo(files, "model name")
 
 

@@ -1,35 +1,33 @@
-"""Lanes and caps that the kernel accepts and the hardware does not honour."""
+"""doctor's checks: caps that the kernel accepts and the hardware does not honour."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
 
 from hosttune.cpuset import CpuSet
-from hosttune.doctor.exam import Exam
-from hosttune.doctor.findings import Answers, Finding, edit, sudo
-from hosttune.layout import binding
+from hosttune.findings import Answers, Finding, edit, sudo
+from hosttune.kinds import FREQUENCY
 from hosttune.layout.model import Lane
-from hosttune.ledger import FREQUENCY, Key
-from hosttune.machine.sysfs import MAX_PERF_PCT, read_cap, read_modes, read_platform
+from hosttune.ledger import Key
 from hosttune.quantities import format_frequency
-from hosttune.topology import Platform, Policy
+from hosttune.settings.cpufreq import binding
+from hosttune.settings.cpufreq.files import MAX_PERF_PCT, read_cap, read_modes, read_platform
+from hosttune.settings.cpufreq.model import (
+    CAP,
+    Platform,
+    clocks,
+)
+from hosttune.topology import Policy
 
-
-def isolated_cpus(exam: Exam) -> Answers:
-    for lane in exam.lanes:
-        isolated = lane.cpus & exam.topology.isolated
-        if isolated and len(lane.cpus) > 1:  # one CPU needs no balancing
-            yield Finding(
-                lane.name,
-                f"CPUs {isolated} of lane {lane.name} are set apart by isolcpus",
-                "the scheduler does not spread work over them, so a tenant's threads pile up on "
-                "one CPU while the others idle",
-                "take them out of the lane, or remove isolcpus= from the kernel's command line",
-                edit(exam.config_path),
-            )
+if TYPE_CHECKING:
+    from hosttune.doctor.exam import Exam
 
 
 def cap_cannot_bind(exam: Exam) -> Answers:
     platform = read_platform(exam.files, exam.topology)
     yield from _held_below_any_cap(exam, platform)
     for lane in exam.lanes:
-        if not (cap := lane.max_frequency):
+        if not (cap := clocks(lane).max_frequency):
             continue
         policies = [policy for policy in exam.topology.policies if policy.cpus & lane.cpus]
         faults: dict[tuple[str, str], list[CpuSet]] = {}
@@ -37,7 +35,7 @@ def cap_cannot_bind(exam: Exam) -> Answers:
         if bare := lane.cpus - CpuSet.union(policy.cpus for policy in policies):
             faults["they have no cpufreq driver", "load a driver, or remove the cap"] = [bare]
         for policy in policies:
-            governor = lane.governor or read_modes(exam.files, policy.name).governor
+            governor = clocks(lane).governor or read_modes(exam.files, policy.name).governor
             if fault := _fault(exam, policy, cap):
                 faults.setdefault(fault, []).append(policy.cpus)
             elif doubt := binding.may_not_bind(policy, cap, platform, governor):
@@ -62,9 +60,11 @@ def _held_below_any_cap(exam: Exam, platform: Platform) -> Answers:
         yield Finding("max_perf_pct", caveat.cause, why, caveat.fix, command)
     for lane in exam.lanes:
         caveats = (
-            binding.holds_the_minimum(policy, read_modes(exam.files, policy.name), lane.governor)
+            binding.holds_the_minimum(
+                policy, read_modes(exam.files, policy.name), clocks(lane).governor
+            )
             for policy in exam.topology.policies
-            if lane.governor and policy.cpus & lane.cpus
+            if clocks(lane).governor and policy.cpus & lane.cpus
         )
         if caveat := next(filter(None, caveats), None):
             saw = f"lane {lane.name} sets powersave, and {caveat.cause}"
@@ -76,7 +76,7 @@ def _fault(exam: Exam, policy: Policy, cap: int) -> tuple[str, str] | None:
     if caveat := binding.cannot_bind(policy, cap):
         return caveat.cause, caveat.fix
     # Only a write shows a driver that rounds up, as intel_pstate can without HWP.
-    entry = exam.ledger.entries.get(Key(FREQUENCY, "max_frequency", policy.name))
+    entry = exam.ledger.entries.get(Key(FREQUENCY, CAP, policy.name))
     if entry and entry.pending and entry.wanted == str(cap) and exam.ledger.failures.get(FREQUENCY):
         reading = read_cap(exam.files, policy.name) or 0
         if reading > max(cap, policy.settles_on(cap)):

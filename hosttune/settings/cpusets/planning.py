@@ -1,64 +1,15 @@
-"""What containers and units have in common: a cpuset that is stored, requested and effective."""
+"""What must change for a tenant to be in its lane, or to be released from it."""
 
-from collections.abc import Mapping
-from typing import NamedTuple
-
-from hosttune.change import CONFIG, NEW, Change, Effect, Outcome, Phase, Plan, Result, Tenant
-from hosttune.controls.base import Context
+from hosttune.change import CONFIG, NEW, Change, Effect, Phase, Plan, Tenant
+from hosttune.control import Context
 from hosttune.cpuset import EMPTY, CpuSet
-from hosttune.errors import Incomplete
+from hosttune.kinds import CONTAINERS
 from hosttune.layout.model import Lane
-from hosttune.ledger import CONTAINERS, Entry, Key
+from hosttune.ledger import Entry, Key
 from hosttune.machine import cgroups
-from hosttune.machine.ports import CPUS, MEMORY_NODES, Container, Files, Unit
+from hosttune.machine.ports import CPUS
+from hosttune.tenants.source import SETTINGS, ObservedTenant, Pin
 from hosttune.topology import Topology
-
-SETTINGS = (CPUS, MEMORY_NODES)
-
-
-class Pin(NamedTuple):
-    stored: CpuSet  # by Docker or systemd; it returns at the next start
-    requested: CpuSet  # in the tenant's own cgroup
-    effective: CpuSet  # empty unless the tenant is running
-
-
-class ObservedTenant(NamedTuple):
-    kind: str
-    name: str
-    cgroup: str
-    pins: Mapping[str, Pin]
-    identity: str = ""
-    direct: bool = False  # its cgroup is written, and its stored value is never touched
-    inherits: bool = False  # its lane's slice holds it, so it needs no pin of its own
-    young: bool = False
-    parent: str = ""  # the slice in which it will start, where it has no cgroup now
-
-    @property
-    def running(self) -> bool:
-        return bool(self.pins[CPUS].effective)
-
-    @property
-    def subject(self) -> str:
-        return f"{self.kind.removesuffix('s')} {self.name}"
-
-
-def require_cpusets(files: Files) -> None:
-    if not cgroups.can_pin(files):
-        what = "pinning needs cgroup v2 with the cpuset controller, which this machine lacks"
-        fix = "boot with systemd.unified_cgroup_hierarchy=1, or give a recording a `units` section"
-        raise Incomplete(what, fix)
-
-
-def read_pins(files: Files, tenant: Container | Unit) -> dict[str, Pin]:
-    cgroup = tenant.cgroup
-    return {
-        setting: Pin(
-            stored=getattr(tenant, setting),
-            requested=cgroups.requested(files, cgroup, setting) if cgroup else EMPTY,
-            effective=cgroups.effective(files, cgroup, setting) if cgroup else EMPTY,
-        )
-        for setting in SETTINGS
-    }
 
 
 def everything(context: Context, setting: str) -> CpuSet:
@@ -125,11 +76,6 @@ def _plan_pin(
     )
 
 
-def held_by(parent: str, allowed: CpuSet) -> str:
-    fix = "widen that slice, or start the tenant in its lane's slice"
-    return f"by {parent}, which allows only {allowed}; {fix}"
-
-
 def _own_pin_is_right(tenant: ObservedTenant, pin: Pin, wanted: CpuSet, every: CpuSet) -> bool:
     stored = EMPTY if tenant.direct else pin.stored
     if tenant.inherits:
@@ -189,35 +135,6 @@ def is_released(tenant: ObservedTenant, pin: Pin, every: CpuSet) -> bool:
         return False  # systemd, unlike Docker, can forget a pin
     stored = EMPTY if tenant.direct else pin.stored
     return all(every <= own for own in (stored, pin.requested) if own)
-
-
-def judge(
-    files: Files, change: Change, tenant: ObservedTenant, error: str, manager: str
-) -> Outcome:
-    """The outcome of a change, from the tenant as it reads afterwards."""
-    setting, wanted = change.key.setting, change.cpus
-    pin = tenant.pins[setting]
-    change = change._replace(entry=change.entry._replace(cgroup=tenant.cgroup))
-    if change.releases:
-        done = is_released(tenant, pin, wanted)
-    else:
-        is_stored = tenant.direct or tenant.inherits or pin.stored in (wanted, EMPTY)
-        done = is_stored and (pin.effective if tenant.running else pin.stored) == wanted
-    if done and not error:
-        return Outcome(change, Result.DONE, str(wanted))
-    parent, allowed = cgroups.confining_parent(files, tenant.cgroup, setting, wanted)
-    if error:
-        detail = error
-    elif parent and not change.releases:
-        detail = f"it is held on {pin.effective} {held_by(parent, allowed)}"
-    elif tenant.inherits:
-        detail = f"it runs on {pin.effective}, as its lane's slice does; `hosttune apply` sets that"
-    else:
-        found = f"the kernel runs it on {pin.effective}" if tenant.running else "it was not stored"
-        detail = f"{manager} accepted the pin but does not enforce it: {found}"
-        if pin.stored not in (wanted, EMPTY) and not tenant.direct:
-            detail += f"; it stores {pin.stored}, so a rival may have undone the pin at once"
-    return Outcome(change, Result.FAILED, str(pin.effective or pin.stored), detail)
 
 
 def _entry(context: Context, key: Key, tenant: ObservedTenant, wanted: str, lane: str) -> Entry:

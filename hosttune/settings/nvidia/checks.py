@@ -1,16 +1,22 @@
-"""GPU containers, and the driver's persistence daemon."""
+"""doctor's checks of GPU containers, and of the driver's persistence daemon."""
+
+from __future__ import annotations
 
 import shlex
 from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
 
 from hosttune.cpuset import CpuSet
-from hosttune.doctor.exam import Exam
-from hosttune.doctor.findings import Answers, Finding, Skipped, edit, sudo, systemctl
 from hosttune.errors import Incomplete, listed
+from hosttune.findings import Answers, Finding, Skipped, edit, sudo, systemctl
 from hosttune.machine import cgroups, container_gpus, pci
 from hosttune.machine.ports import CPUS, Container
 from hosttune.machine.unit_sources import in_force
+from hosttune.settings.nvidia.config import gpu_configs
 from hosttune.tenants.reload_guard import foreign_gpu_containers
+
+if TYPE_CHECKING:
+    from hosttune.doctor.exam import Exam
 
 PERSISTENCED = "nvidia-persistenced"
 
@@ -58,7 +64,7 @@ def legacy_gpu(exam: Exam) -> Answers:
 
 def persistence_off(exam: Exam) -> Answers:
     exam.require_host()
-    if not any(gpu.power_limit or gpu.persistence for gpu in exam.config.gpus):
+    if not any(gpu.power_limit or gpu.persistence for gpu in gpu_configs(exam.config)):
         return
     unit = f"{PERSISTENCED}.service"
     has_unit = exam.machine.units.available and exam.sources.fragment(unit)

@@ -3,26 +3,29 @@
 from collections.abc import Sequence
 
 from hosttune.change import Change, Effect, Outcome, Phase, Plan, Remark, Result
-from hosttune.controls.base import Control, Errors
+from hosttune.control import Control, Errors
 from hosttune.errors import Incomplete
-from hosttune.layout import binding
+from hosttune.kinds import FREQUENCY
 from hosttune.layout.model import Lane
-from hosttune.ledger import FREQUENCY, Entry, Key
+from hosttune.ledger import Entry, Key
 from hosttune.machine.ports import read_text
-from hosttune.machine.sysfs import (
+from hosttune.machine.sysfs import CPU, policy_path, read_list
+from hosttune.quantities import format_frequency
+from hosttune.settings.cpufreq import binding
+from hosttune.settings.cpufreq.files import (
     CAP_FILE,
-    CPU,
     GOVERNOR_FILE,
     UNCAPPED,
-    policy_path,
     read_cap,
-    read_list,
     read_platform,
 )
-from hosttune.quantities import format_frequency
-from hosttune.topology import Platform, Policy
-
-SETTING = "max_frequency"
+from hosttune.settings.cpufreq.model import (
+    CAP,
+    Platform,
+    clocks,
+)
+from hosttune.settings.cpufreq.offline import offline_entries
+from hosttune.topology import Policy
 
 # The kernel applies a request later, from a work queue, and promises no bound.
 SETTLE_SECONDS = 3.0
@@ -35,7 +38,7 @@ class Caps(Control):
 
     def observe(self) -> None:
         layout, entries = self.context.layout, self.context.ledger.entries
-        self.in_use = any(lane.max_frequency for lane in layout.lanes)
+        self.in_use = any(clocks(lane).max_frequency for lane in layout.lanes)
         self.policies = {policy.name: policy for policy in self.context.topology.policies}
         self.readings = {
             name: read_cap(self.machine.files, name)
@@ -51,7 +54,7 @@ class Caps(Control):
 
     def plan(self) -> Plan:
         plan = Plan()
-        plan.keep = self.context.offline_entries(FREQUENCY, [SETTING])
+        plan.keep = offline_entries(self.context, [CAP])
         lane_of = self.context.layout.lane_by_cpu()
         for name, reading in self.readings.items():
             policy = self.policies[name]
@@ -62,7 +65,7 @@ class Caps(Control):
         return plan
 
     def _plan_policy(self, plan: Plan, policy: Policy, lane: Lane | None, reading: int) -> None:
-        key, cap = _key(policy.name), lane.max_frequency if lane else None
+        key, cap = _key(policy.name), clocks(lane).max_frequency
         request = cap or UNCAPPED
         wanted = str(request) if self.in_use else ""
         before = self.context.ledger.entries.get(key)
@@ -102,10 +105,10 @@ class Caps(Control):
 
     def _warn(self, plan: Plan, policy: Policy, lane: Lane | None, entry: Entry) -> Entry:
         """The entry's `identity` holds the warning last given, since `noted` is for a held cap."""
-        if not lane or not (cap := lane.max_frequency):
+        if not lane or not (cap := clocks(lane).max_frequency):
             return entry._replace(identity="")
         subject, name = f"a cap of {format_frequency(cap)}", ""
-        governor = lane.governor or self.governors.get(policy.name, "")
+        governor = clocks(lane).governor or self.governors.get(policy.name, "")
         if caveat := binding.cannot_bind(policy, cap):
             plan.failures.append(Remark(FREQUENCY, f"{subject} cannot bind: {caveat}", policy.cpus))
         elif caveat := binding.may_not_bind(policy, cap, self.platform, governor):
@@ -182,7 +185,7 @@ def request_of(change: Change) -> int:
 
 
 def _key(policy: str) -> Key:
-    return Key(FREQUENCY, SETTING, policy)
+    return Key(FREQUENCY, CAP, policy)
 
 
 def _excess(policy: Policy, request: int, reading: int) -> int:

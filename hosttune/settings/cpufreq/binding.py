@@ -1,10 +1,11 @@
 """Where a CPU's clock is not what its cap and its governor seem to say. Pure."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from hosttune.quantities import format_frequency
-from hosttune.topology import POWERSAVE, Modes, Platform, Policy
+from hosttune.settings.cpufreq.model import POWERSAVE, Modes, Platform
+from hosttune.topology import Policy
 
 # A measured clock is an average, taken over a bus clock that is not exact.
 _CLOCK_TOLERANCE = 1.05
@@ -17,6 +18,11 @@ class Caveat(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.cause}; {self.fix}"
+
+
+def can_hold(policies: Iterable[Policy | None], cap: int) -> bool:
+    """None stands for a CPU that has no cpufreq driver."""
+    return all(p and cap >= p.floor and not p.boosts_past(cap) for p in policies)
 
 
 def cannot_bind(policy: Policy, cap: int) -> Caveat | None:

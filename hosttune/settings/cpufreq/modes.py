@@ -3,15 +3,24 @@
 from collections.abc import Sequence
 
 from hosttune.change import Change, Effect, Outcome, Phase, Plan, Remark, Result
-from hosttune.controls.base import Control, Errors
+from hosttune.control import Control, Errors
 from hosttune.errors import Incomplete
-from hosttune.layout.binding import holds_the_minimum
+from hosttune.kinds import FREQUENCY
 from hosttune.layout.model import Lane
-from hosttune.ledger import FREQUENCY, Entry, Key
-from hosttune.machine.sysfs import GOVERNOR_FILE, PREFERENCE_FILE, policy_path, read_modes
-from hosttune.topology import PERFORMANCE, POWERSAVE, Modes, Policy
+from hosttune.ledger import Entry, Key
+from hosttune.machine.sysfs import policy_path
+from hosttune.settings.cpufreq.binding import holds_the_minimum
+from hosttune.settings.cpufreq.files import GOVERNOR_FILE, PREFERENCE_FILE, read_modes
+from hosttune.settings.cpufreq.model import (
+    GOVERNOR,
+    POWERSAVE,
+    PREFERENCE,
+    Modes,
+    clocks,
+)
+from hosttune.settings.cpufreq.offline import offline_entries
+from hosttune.topology import PERFORMANCE, Policy
 
-GOVERNOR, PREFERENCE = "governor", "energy_preference"
 FILES = {GOVERNOR: GOVERNOR_FILE, PREFERENCE: PREFERENCE_FILE}
 
 
@@ -24,12 +33,12 @@ class PolicyModes(Control):
         self.seen: list[tuple[Policy, Lane | None, Modes]] = []
         for policy in self.context.topology.policies:
             lane = lane_of.get(policy.cpus.lowest)
-            if policy.name in owned or (lane and (lane.governor or lane.energy_preference)):
+            if policy.name in owned or clocks(lane).sets_modes:
                 self.seen.append((policy, lane, read_modes(self.machine.files, policy.name)))
 
     def plan(self) -> Plan:
         plan = Plan()
-        plan.keep = self.context.offline_entries(FREQUENCY, [*FILES])
+        plan.keep = offline_entries(self.context, FILES)
         for policy, lane, modes in self.seen:
             governor = self._plan_governor(plan, policy, lane, modes)
             self._plan_preference(plan, policy, lane, modes, governor)
@@ -37,7 +46,7 @@ class PolicyModes(Control):
 
     def _plan_governor(self, plan: Plan, policy: Policy, lane: Lane | None, modes: Modes) -> str:
         """Returns the governor that the policy will have."""
-        wanted = lane and lane.governor
+        wanted = clocks(lane).governor
         before = self.context.ledger.entries.get(Key(FREQUENCY, GOVERNOR, policy.name))
         if not wanted and not before:
             return modes.governor
@@ -57,16 +66,16 @@ class PolicyModes(Control):
     def _plan_preference(
         self, plan: Plan, policy: Policy, lane: Lane | None, modes: Modes, governor: str
     ) -> None:
-        wanted = lane and lane.energy_preference
+        wanted = clocks(lane).energy_preference
         change = self._change(policy, lane, modes, PREFERENCE, wanted or "")
         before = self.context.ledger.entries.get(change.key)
         switches = governor != modes.governor and not modes.generic
         is_allowed = change.new == PERFORMANCE or not modes.locks_preference(governor)
         # A governor overwrites the preference, so what was found is kept for as long as one is set.
-        remembers = bool(lane and lane.governor)
+        remembers = bool(clocks(lane).governor)
         if lane and wanted:
             # The layout reports a preference that the driver does not offer.
-            if wanted in modes.named_preferences and (is_allowed or not lane.governor):
+            if wanted in modes.named_preferences and (is_allowed or not clocks(lane).governor):
                 _settle(plan, change, needed=switches or change.new != change.old)
             elif before and modes.preference:
                 plan.keep[change.key] = change.entry  # before a governor overwrites what was found
@@ -153,7 +162,7 @@ def _was_meant_for_another_driver(
     policy: Policy, lane: Lane, modes: Modes, before: Entry | None
 ) -> bool:
     """An active driver's powersave follows the load. The kernel's own holds the minimum clock."""
-    if lane.energy_preference and not modes.named_preferences:
+    if clocks(lane).energy_preference and not modes.named_preferences:
         return True
     if not before or before.wanted != POWERSAVE or before.noted:
         return False

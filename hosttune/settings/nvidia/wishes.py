@@ -3,10 +3,10 @@
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from hosttune.config.conflicts import same_card
-from hosttune.config.model import GpuConfig, GpuKey
-from hosttune.errors import Problem
+from hosttune.control import Inquiry, Verdict
+from hosttune.errors import Incomplete, Problem
 from hosttune.quantities import format_power
+from hosttune.settings.nvidia.config import GpuConfig, gpu_configs, same_card
 from hosttune.topology import Card
 
 
@@ -21,22 +21,18 @@ class GpuWishes(NamedTuple):
     absent: Sequence[Problem]
 
 
-def names_card(key: GpuKey, card: Card) -> bool:
-    return key.by == "all" or key.value in (str(card.number), card.uuid, card.pci)
-
-
 def resolve_gpus(configs: Sequence[GpuConfig], cards: Sequence[Card]) -> GpuWishes:
     wishes: dict[int, Wish] = {}
     refusals: list[Problem] = []
     absent: list[Problem] = []
     for config in configs:
-        if not any(names_card(config.key, card) for card in cards):
+        if not any(config.key.names(card) for card in cards):
             what = "there is no GPU" if config.key.by == "all" else "this GPU is not there"
             listed = "; ".join(f"{card.number}: {card.error or card.uuid}" for card in cards)
             absent.append(Problem(what, f"the cards are {listed or 'none'}", config.places[""]))
     for card in cards:
         # `all` comes first, so that a specific key overrides it.
-        named = sorted((c for c in configs if names_card(c.key, card)), key=_is_specific)
+        named = sorted((c for c in configs if c.key.names(card)), key=_is_specific)
         specific = [*filter(_is_specific, named)]
         refusals += (same_card(specific[0], other) for other in specific[1:])
         if named and card.error:
@@ -78,3 +74,14 @@ def _wish(
         fix = f"write {format_power(card.min_limit)} to {format_power(card.max_limit)}"
         refusals.append(Problem(what, fix, place))
     return Wish(limit, persistence)
+
+
+def review(inquiry: Inquiry) -> Verdict:
+    if not (configs := gpu_configs(inquiry.config)):
+        return Verdict()
+    try:
+        wishes = resolve_gpus(configs, inquiry.machine.gpus.read())
+    except Incomplete as error:
+        fix = "remove `gpus`, or record the machine with its driver loaded"
+        return Verdict(absent=[Problem(str(error), fix, configs[0].places[""])])
+    return Verdict(wishes.refusals, wishes.absent)

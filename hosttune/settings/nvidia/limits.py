@@ -4,26 +4,33 @@ from collections.abc import Sequence
 
 from hosttune.change import Change, Outcome, Phase, Plan, Remark, Result
 from hosttune.config.load import in_file_order
-from hosttune.controls.base import Control, Errors
+from hosttune.control import Control, Errors
 from hosttune.errors import Incomplete, Refused
-from hosttune.layout.gpus import resolve_gpus
-from hosttune.ledger import GPUS, Key
+from hosttune.kinds import GPUS
+from hosttune.ledger import Entry, Key
 from hosttune.machine.ports import PERSISTENCE, POWER_LIMIT
 from hosttune.quantities import format_power
+from hosttune.settings.nvidia.config import gpu_configs
+from hosttune.settings.nvidia.wishes import resolve_gpus
 from hosttune.topology import Card
+
+# Marks a power limit that only a sweep has set. The card had somebody else's limit before.
+TRIAL = "sweep"
 
 
 class GpuSettings(Control):
     kind = GPUS
+    cards: Sequence[Card] = ()
 
     def observe(self) -> None:
         self.owned = dict(self.context.ledger.of_kind(GPUS))
-        self.cards = self.machine.gpus.read() if self.context.layout.gpus or self.owned else ()
+        self.configs = gpu_configs(self.context.layout)
+        self.is_needed = bool(self.configs or self.owned)
+        self.cards = self.machine.gpus.read() if self.is_needed else ()
         self.number_of = {card.uuid: card.number for card in self.cards if not card.error}
-        self.values: dict[Key, int] = {}
 
     def plan(self) -> Plan:
-        wishes = resolve_gpus(self.context.layout.gpus, self.cards)
+        wishes = resolve_gpus(self.configs, self.cards)
         if wishes.refusals:
             raise Refused(in_file_order(wishes.refusals))
         plan = Plan()
@@ -48,8 +55,11 @@ class GpuSettings(Control):
             return
         wanted = "" if wish is None else str(int(wish))
         entry = self.context.entry(key, str(old), wanted, lane="")
-        released = card.default_limit if setting == POWER_LIMIT else int(entry.found == "1")
-        new = self.values[key] = released if wish is None else int(wish)
+        if wanted and setting == POWER_LIMIT:
+            is_trial = any(each.is_trial and each.key.names(card) for each in self.configs)
+            was_free = key not in self.owned or entry.identity == TRIAL
+            entry = entry._replace(identity=TRIAL if is_trial and was_free else "")
+        new = _value(setting, entry, card)
         if new != old:
             plan.changes.append(
                 Change(
@@ -72,7 +82,7 @@ class GpuSettings(Control):
     def write(self, changes: Sequence[Change]) -> Errors:
         settings: dict[int, list[tuple[str, int]]] = {}
         for change in sorted(changes, key=self._turn):
-            value = (change.key.setting, self.values[change.key])
+            value = (change.key.setting, self._value(change))
             settings.setdefault(self._number(change), []).append(value)
         try:
             errors = self.machine.gpus.write(settings)
@@ -93,10 +103,14 @@ class GpuSettings(Control):
         if card.error:
             return Outcome(change, Result.FAILED, detail=error or card.error)
         value = int(getattr(card, change.key.setting))
-        if value == self.values[change.key]:
+        if value == self._value(change):
             return Outcome(change, Result.DONE, str(value))
         detail = error or f"it reads {_describe(change.key.setting, value)} after the write"
         return Outcome(change, Result.FAILED, str(value), detail)
+
+    def _value(self, change: Change) -> int:
+        card = next(card for card in self.cards if card.uuid == change.key.target)
+        return _value(change.key.setting, change.entry, card)
 
     def _number(self, change: Change) -> int:
         return self.number_of[change.key.target]
@@ -105,7 +119,17 @@ class GpuSettings(Control):
         """Persistence goes on before a limit is set, and off after."""
         if change.key.setting == POWER_LIMIT:
             return 1
-        return 0 if self.values[change.key] else 2
+        return 0 if self._value(change) else 2
+
+
+def _value(setting: str, entry: Entry, card: Card) -> int:
+    """What the entry wants, or else what a release goes back to."""
+    if entry.wanted:
+        return int(entry.wanted)
+    if setting == PERSISTENCE:
+        return int(entry.found == "1")
+    is_borrowed = entry.identity == TRIAL and entry.found.isdecimal()
+    return int(entry.found) if is_borrowed else card.default_limit
 
 
 def _describe(setting: str, value: int) -> str:

@@ -2,15 +2,23 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from typing import ClassVar, NamedTuple
+from typing import NamedTuple, Protocol
 
-from hosttune.change import CONFIG, DRIFT, HARDWARE, Change, Outcome, Plan
-from hosttune.layout.model import Layout
+from hosttune.change import CONFIG, DRIFT, HARDWARE, Change, Outcome, Plan, Tenant
+from hosttune.config.model import Config
+from hosttune.errors import Problem
+from hosttune.layout.model import Lane, Layout
 from hosttune.ledger import Entry, Key, Ledger
 from hosttune.machine.ports import Machine
 from hosttune.topology import Topology
 
 Errors = Mapping[Key, str]
+Reasons = Mapping[Key, str]  # why each of these changes has to wait
+
+
+class Forecast(NamedTuple):
+    failures: Sequence[Outcome] = ()
+    notes: Sequence[str] = ()
 
 
 class Context(NamedTuple):
@@ -43,20 +51,13 @@ class Context(NamedTuple):
             noted=before.noted and before.wanted == wanted,
         )
 
-    def offline_entries(self, kind: str, settings: Sequence[str]) -> dict[Key, Entry]:
-        """An offline policy returns with its old values, and what changes then is `hardware`."""
-        online = {policy.name for policy in self.topology.policies}
-        return {
-            key: entry._replace(layout=self.layout.digest)
-            for key, entry in self.ledger.of_kind(kind)
-            if key.setting in settings and key.target not in online
-        }
-
 
 class Control(ABC):
-    """One kind of setting, for the length of one pass."""
+    """One setting, or several that are written together, for the length of one pass."""
 
-    kind: ClassVar[str]
+    kind: str
+    wants_events = False  # its targets come and go, so the daemon should listen for them
+    saw_engine_enforce = False
 
     def __init__(self, machine: Machine, context: Context) -> None:
         self.machine = machine
@@ -68,10 +69,48 @@ class Control(ABC):
 
     @abstractmethod
     def plan(self) -> Plan:
-        """Uses only the context and what was observed."""
+        """Uses only the context and what was observed, and changes neither."""
 
     @abstractmethod
     def write(self, changes: Sequence[Change]) -> Errors: ...
 
     @abstractmethod
     def read(self, changes: Sequence[Change], errors: Errors) -> list[Outcome]: ...
+
+    def remembered_tenants(self) -> list[Tenant]:
+        """Where the ledger last saw its tenants. This is asked when `observe` has failed."""
+        return []
+
+    def forecast(self, own: Sequence[Change], every: Sequence[Change]) -> Forecast:
+        """For a pass that writes nothing: what would go wrong if `every` change were made."""
+        return Forecast()
+
+
+class Situation(Protocol):
+    """A pass that has observed and planned."""
+
+    machine: Machine
+    context: Context
+    placed: bool  # False where the lanes cannot be worked out
+
+    @property
+    def plans(self) -> Mapping[Control, Plan]: ...
+
+    @property
+    def tenants(self) -> Sequence[Tenant]:
+        """Of every kind, even one that this pass leaves alone. The first use may be slow."""
+
+
+class Inquiry(NamedTuple):
+    """A config, and the machine that it is to be judged against."""
+
+    machine: Machine
+    config: Config
+    lanes: Sequence[Lane]  # none where they cannot be worked out
+    topology: Topology
+    ledger: Ledger
+
+
+class Verdict(NamedTuple):
+    refusals: Sequence[Problem] = ()
+    absent: Sequence[Problem] = ()  # perhaps only for the moment, so a pass skips it and goes on

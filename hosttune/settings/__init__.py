@@ -1,0 +1,1 @@
+"""A folder for each kind of setting. `hosttune/kinds.py` lists them."""

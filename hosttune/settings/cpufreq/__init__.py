@@ -1,0 +1,110 @@
+"""The kind `frequency`: what a lane asks of cpufreq."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from hosttune.change import Phase
+from hosttune.control import Verdict
+from hosttune.kind import Kind
+from hosttune.kinds import FREQUENCY
+from hosttune.settings.cpufreq import offline, refusals
+from hosttune.settings.cpufreq.caps import Caps
+from hosttune.settings.cpufreq.config import read_clocks
+from hosttune.settings.cpufreq.files import snapshot_paths
+from hosttune.settings.cpufreq.model import clocks
+from hosttune.settings.cpufreq.modes import PolicyModes
+
+if TYPE_CHECKING:
+    from collections.abc import Callable, Iterable, Mapping, Sequence
+
+    from hosttune.change import Change, Outcome, Remark
+    from hosttune.config.build import Builder
+    from hosttune.config.document import Node
+    from hosttune.config.model import Config
+    from hosttune.control import Context, Control, Inquiry, Reasons, Situation
+    from hosttune.doctor.exam import Exam
+    from hosttune.findings import Answers
+    from hosttune.layout.model import Lane
+    from hosttune.ledger import Entry, Key, LaneSummary, Ledger
+    from hosttune.machine.ports import Files, Machine
+    from hosttune.topology import Topology
+    from hosttune.views import Gauge, Loss, Proposals, Recovered, StatusPart
+
+
+class Frequency(Kind):
+    name = FREQUENCY
+
+    def read_lane(self, reader: Builder, fields: Mapping[str, Node]) -> object:
+        return read_clocks(reader, fields)
+
+    def judge(self, inquiry: Inquiry) -> Verdict:
+        return refusals.judge(inquiry)
+
+    def review(self, inquiry: Inquiry) -> Verdict:
+        return Verdict(absent=[*refusals.unbound_caps(inquiry)])
+
+    def controls(self, machine: Machine, context: Context) -> Sequence[Control]:
+        return [PolicyModes(machine, context), Caps(machine, context)]
+
+    def defers(
+        self,
+        situation: Situation,
+        phase: Phase,
+        changes: Sequence[Change],
+        outcomes: Sequence[Outcome],
+    ) -> Reasons:
+        from hosttune.settings.cpufreq import guards
+
+        if phase is Phase.MOVE:
+            return guards.unsafe_moves(situation, changes)
+        return guards.unsafe_lifts(situation, changes, outcomes) if phase is Phase.LIFT else {}
+
+    def summarize(self, lane: Lane, summary: LaneSummary) -> LaneSummary:
+        return summary._replace(max_frequency=clocks(lane).max_frequency or 0)
+
+    def leftovers(self, context: Context, entries: Mapping[Key, Entry]) -> Iterable[Remark]:
+        return offline.leftovers(context, entries)
+
+    def loosen(self, config: Config, merged: Config, topology: Topology) -> Config:
+        from hosttune.settings.cpufreq import recovery
+
+        return recovery.loosen(config, merged, topology)
+
+    def recover(self, loss: Loss) -> Recovered:
+        from hosttune.settings.cpufreq import recovery
+
+        return recovery.recover(loss)
+
+    def snapshot_paths(self, files: Files) -> Iterable[str]:
+        return snapshot_paths(files)
+
+    def recorded_write(
+        self, files: Files, topology: Callable[[], Topology], path: str, text: str
+    ) -> Mapping[str, str] | None:
+        from hosttune.settings.cpufreq import recorded
+
+        return recorded.written(files, topology, path, text)
+
+    def status(self, situation: Situation, differences: Sequence[Change]) -> StatusPart:
+        from hosttune.settings.cpufreq import lines
+
+        return lines.status(situation, differences)
+
+    def propose(self, machine: Machine, topology: Topology) -> Proposals:
+        from hosttune.settings.cpufreq import lines
+
+        return lines.propose(machine, topology)
+
+    def checks(self) -> Mapping[str, Callable[[Exam], Answers]]:
+        from hosttune.settings.cpufreq import checks
+
+        return {"cap-cannot-bind": checks.cap_cannot_bind}
+
+    def gauges(self, ledger: Ledger) -> Iterable[Gauge]:
+        from hosttune.settings.cpufreq import lines
+
+        return lines.gauges(ledger)
+
+
+KIND = Frequency()

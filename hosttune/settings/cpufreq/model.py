@@ -1,0 +1,71 @@
+"""What a lane asks of cpufreq, and what a driver offers."""
+
+from typing import NamedTuple
+
+from hosttune.config.model import LaneConfig
+from hosttune.kinds import FREQUENCY
+from hosttune.layout.model import Lane
+from hosttune.topology import PERFORMANCE
+
+POWERSAVE = "powersave"
+GOVERNORS = (PERFORMANCE, POWERSAVE, "schedutil", "ondemand", "conservative", "userspace")
+PREFERENCES = (PERFORMANCE, "balance_performance", "balance_power", "power")
+
+CAP, GOVERNOR, PREFERENCE = "max_frequency", "governor", "energy_preference"
+
+
+class Clocks(NamedTuple):
+    """A lane's keys of this kind. None leaves a setting alone."""
+
+    max_frequency: int | None = None  # in kHz
+    governor: str | None = None
+    energy_preference: str | None = None
+
+    @property
+    def sets_modes(self) -> bool:
+        return bool(self.governor or self.energy_preference)
+
+
+UNSET = Clocks()
+
+
+def clocks(lane: Lane | LaneConfig | None) -> Clocks:
+    own: Clocks = lane.settings.get(FREQUENCY, UNSET) if lane else UNSET
+    return own
+
+
+def with_clocks(lane: LaneConfig, own: Clocks) -> LaneConfig:
+    return lane._replace(settings={**lane.settings, FREQUENCY: own})
+
+
+class Modes(NamedTuple):
+    """A policy's governor and energy preference, and the values that its driver lists."""
+
+    governor: str
+    governors: tuple[str, ...]
+    preference: str
+    preferences: tuple[str, ...]
+    generic: bool = False  # the kernel's governors set the clock, and not the driver's own two
+
+    def takes_governor(self, name: str) -> bool:
+        """Only loaded governors are listed. Writing another's name loads its module."""
+        return name in self.governors or (self.generic and name in GOVERNORS)
+
+    @property
+    def named_preferences(self) -> tuple[str, ...]:
+        """Under the performance governor, amd-pstate lists only the one that it then allows."""
+        listed = tuple(name for name in self.preferences if name != "default")
+        return PREFERENCES if listed == (PERFORMANCE,) else listed
+
+    def locks_preference(self, governor: str) -> bool:
+        """A driver's own performance governor sets the preference, and allows no other."""
+        return governor == PERFORMANCE and not self.generic
+
+
+class Platform(NamedTuple):
+    """What decides, beyond a policy's own files, whether its limit is the real one."""
+
+    release: tuple[int, int] | None = None  # the kernel's
+    has_cppc: bool | None = None  # the CPU flag
+    max_perf_pct: int = 100
+    lowest_peak: int = 0  # set where peaks are scaled by a ranking

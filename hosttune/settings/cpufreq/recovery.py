@@ -1,0 +1,50 @@
+"""What a lost ledger held of caps, governors and energy preferences."""
+
+from hosttune.change import CONFIG, Remark
+from hosttune.config.model import Config
+from hosttune.cpuset import CpuSet
+from hosttune.kinds import FREQUENCY
+from hosttune.ledger import Entry, Key
+from hosttune.machine.ports import read_text
+from hosttune.machine.sysfs import CPUFREQ, policy_path
+from hosttune.settings.cpufreq.model import CAP, GOVERNOR, Clocks, clocks, with_clocks
+from hosttune.settings.cpufreq.modes import FILES
+from hosttune.settings.cpufreq.offline import offline_policies
+from hosttune.topology import Topology
+from hosttune.views import Loss, Recovered
+
+_FORGOTTEN = "since only the lost ledger knew the first value; set it by hand, or reboot"
+
+
+def loosen(config: Config, merged: Config, topology: Topology) -> Config:
+    """Any cap makes a pass take every policy, and the hardware minimum is always accepted."""
+    has_cap = any(clocks(lane).max_frequency for lane in config.lanes)
+    floor = max((policy.floor for policy in topology.policies), default=None)
+    own = Clocks(max_frequency=floor if has_cap else None)
+    return merged._replace(lanes=tuple(with_clocks(lane, own) for lane in merged.lanes))
+
+
+def recover(loss: Loss) -> Recovered:
+    entries, failures = dict[Key, Entry](), list[Remark]()
+    # Policies start alike, so one on which the config sets no mode shows how the others began.
+    with_modes = {key.target for key in loss.named if key.setting in FILES}
+    untouched = next((p for p in loss.topology.policies if p.name not in with_modes), None)
+    for key, entry in loss.named.items():
+        if key.setting not in FILES:
+            entries[key] = entry
+        elif untouched:
+            path = policy_path(untouched.name, FILES[key.setting])
+            entries[key] = entry._replace(found=read_text(loss.machine.files, path))
+        elif key.setting == GOVERNOR:
+            cpus = CpuSet.union(p.cpus for p in loss.topology.policies if p.name == key.target)
+            failures.append(Remark(FREQUENCY, f"the governor is not released, {_FORGOTTEN}", cpus))
+        else:
+            entries[key] = entry._replace(found="")  # so that it gets the driver's default
+    lanes = loss.config.lanes if loss.config and loss.is_certain else ()
+    if not loss.is_placed and any(clocks(lane).sets_modes for lane in lanes):
+        message = f"governors and energy preferences are not released, {_FORGOTTEN}"
+        failures.append(Remark(FREQUENCY, message))
+    if any(clocks(lane).max_frequency for lane in lanes):
+        for name in offline_policies(loss.topology).keys() & {*loss.machine.files.list(CPUFREQ)}:
+            entries[Key(FREQUENCY, CAP, name)] = Entry(pending=CONFIG)
+    return Recovered(entries, failures)

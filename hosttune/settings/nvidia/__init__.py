@@ -1,0 +1,75 @@
+"""The kind `gpus`: the power limits and persistence of NVIDIA's cards."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from hosttune.control import Verdict
+from hosttune.kind import Kind
+from hosttune.kinds import GPUS
+from hosttune.settings.nvidia import wishes
+from hosttune.settings.nvidia.config import conflicts, gpu_configs, read_gpus, with_gpus
+from hosttune.settings.nvidia.limits import GpuSettings
+
+if TYPE_CHECKING:
+    from collections.abc import Callable, Iterable, Mapping, Sequence
+
+    from hosttune.change import Change
+    from hosttune.config.build import Builder
+    from hosttune.config.document import Node
+    from hosttune.config.model import Config
+    from hosttune.control import Context, Control, Inquiry, Situation
+    from hosttune.doctor.exam import Exam
+    from hosttune.errors import Problem
+    from hosttune.findings import Answers
+    from hosttune.machine.ports import Machine
+    from hosttune.topology import Topology
+    from hosttune.views import Loss, Proposals, Recovered, StatusPart
+
+
+class Nvidia(Kind):
+    name = GPUS
+
+    def read_section(self, reader: Builder, node: Node) -> object:
+        return read_gpus(reader, node)
+
+    def conflicts(self, config: Config) -> Iterable[Problem]:
+        return conflicts(gpu_configs(config))
+
+    def review(self, inquiry: Inquiry) -> Verdict:
+        return wishes.review(inquiry)
+
+    def controls(self, machine: Machine, context: Context) -> Sequence[Control]:
+        return [GpuSettings(machine, context)]
+
+    def loosen(self, config: Config, merged: Config, topology: Topology) -> Config:
+        gpus = [gpu._replace(power_limit=gpu.power_limit and "min") for gpu in gpu_configs(config)]
+        return with_gpus(merged, gpus)
+
+    def recover(self, loss: Loss) -> Recovered:
+        from hosttune.views import Recovered
+
+        # A driver starts with persistence off, and a limit goes back to the card's default.
+        return Recovered({key: entry._replace(found="0") for key, entry in loss.named.items()})
+
+    def status(self, situation: Situation, differences: Sequence[Change]) -> StatusPart:
+        from hosttune.settings.nvidia import lines
+
+        return lines.status(situation)
+
+    def propose(self, machine: Machine, topology: Topology) -> Proposals:
+        from hosttune.settings.nvidia import lines
+
+        return lines.propose(machine)
+
+    def checks(self) -> Mapping[str, Callable[[Exam], Answers]]:
+        from hosttune.settings.nvidia import checks
+
+        return {
+            "legacy-gpu": checks.legacy_gpu,
+            "persistence-off": checks.persistence_off,
+            "gpu-numa": checks.gpu_numa,
+        }
+
+
+KIND = Nvidia()

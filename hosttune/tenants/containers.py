@@ -1,0 +1,256 @@
+"""Containers as tenants."""
+
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from copy import copy
+
+from hosttune.change import Plan, Remark, Tenant
+from hosttune.control import Context
+from hosttune.cpuset import CpuSet
+from hosttune.errors import Incomplete, NoAnswer, listed
+from hosttune.kinds import CONTAINERS, UNITS
+from hosttune.layout.model import Lane
+from hosttune.ledger import Entry, Key
+from hosttune.machine import cgroups
+from hosttune.machine.ports import CPUS, Container, Machine
+from hosttune.machine.side_by_side import Answer, Item, side_by_side
+from hosttune.tenants.matching import Matcher
+from hosttune.tenants.source import (
+    SETTINGS,
+    ObservedTenant,
+    Placement,
+    Source,
+    read_pins,
+    require_cpusets,
+)
+
+TIMER_SECONDS = 120
+EXPIRY_SECONDS = 1800
+MOST_GONE = 200  # so that a busy CI cannot swell the ledger
+
+
+class Containers(Source):
+    kind, manager = CONTAINERS, "the engine"
+
+    def __init__(self, machine: Machine, context: Context) -> None:
+        super().__init__(machine, context)
+        self.owned = dict(context.ledger.of_kind(CONTAINERS))
+        self.matcher = Matcher(context.layout)
+        self.listed: Sequence[Container] = ()
+        self.found: dict[str, tuple[Container, ObservedTenant, list[Lane]]] = {}
+        self.unreadable: dict[str, Incomplete] = {}
+        self.renamed: set[Key] = set()  # the keys of names that containers no longer have
+        self.left_alone: list[Tenant] = []
+        self.elsewhere: set[Key] = set()  # still running, under another engine
+
+    def observe(self) -> None:
+        members = self._slice_members()
+        self.is_in_use = bool(self.matcher.has_rules or self.owned or members)
+        if not self.is_in_use:
+            return
+        require_cpusets(self.machine.files)
+        self.machine.containers.begin_pass()
+        self.listed = self.machine.containers.list(self.context.container_ids)
+        known = members | {entry.identity for entry in self.owned.values()}
+        concerned = [item for item in self.listed if item.id in known or self._may_match(item)]
+        for item, found in zip(concerned, side_by_side(self._inspect, concerned), strict=True):
+            if isinstance(found, Incomplete):
+                self.unreadable[item.name] = found
+            elif found:
+                self.found[found[0].name] = found
+        self._follow_renames()
+        self.left_alone = [*self._last_known([*self._conflicts(), *self.unreadable])]
+        if self.context.container_ids is None:
+            self.elsewhere = self._under_another_engine()
+
+    def _slice_members(self) -> set[str]:
+        files, layout = self.machine.files, self.context.layout
+        if layout.released & {CONTAINERS, UNITS}:
+            return set()
+        slices = {lane.slice for lane in layout.lanes} & set(cgroups.lane_slices(files))
+        return {
+            container_id
+            for name in slices
+            for container_id in cgroups.containers_in(
+                files, name, self.machine.containers.scope_prefix
+            )
+        }
+
+    def _may_match(self, item: Container) -> bool:
+        matcher = self.matcher
+        return matcher.needs_inspection(item.image) or bool(
+            matcher.lanes_of(item.name, item.image, item.labels)
+        )
+
+    def _inspect(self, item: Container) -> tuple[Container, ObservedTenant, list[Lane]] | None:
+        container = self.machine.containers.inspect(item.id)
+        if not container:
+            return None
+        layout, parent = self.context.layout, container.cgroup_parent
+        home = self.matcher.lane_by_parent(parent)
+        lanes = self.matcher.lanes_of(container.name, container.image, container.labels, parent)
+        if home and layout.released & {CONTAINERS, UNITS}:
+            lanes = []
+        # The cgroupfs driver takes the slice's name for a plain folder, which sets nothing.
+        in_slice = bool(
+            home
+            and (
+                not container.cgroup
+                or container.cgroup.startswith(cgroups.slice_cgroup(home.slice))
+            )
+        )
+        seen = ObservedTenant(
+            kind=CONTAINERS,
+            name=container.name,
+            cgroup=container.cgroup,
+            pins=read_pins(self.machine.files, container),
+            identity=container.id,
+            direct=container.legacy_gpu,
+            inherits=in_slice,
+            young=self.context.now - item.created < TIMER_SECONDS,
+            parent=container.cgroup_parent or cgroups.DEFAULT_SLICE,
+        )
+        return container._replace(labels={}, created=item.created), seen, lanes
+
+    def _follow_renames(self) -> None:
+        """The ledger is keyed by name, so the plan works on a copy that has today's names."""
+        names = {tenant.identity: name for name, (_, tenant, _) in self.found.items()}
+        moved = {
+            key: key._replace(target=names[entry.identity])
+            for key, entry in self.owned.items()
+            if names.get(entry.identity, key.target) != key.target
+        }
+        if not moved:
+            return
+        ledger = copy(self.context.ledger)
+        ledger.entries = {key: e for key, e in ledger.entries.items() if key not in moved}
+        for old, new in moved.items():
+            # compose starts a replacement under another name; its final name has the history.
+            ledger.entries.setdefault(new, self.owned[old])
+        self.context = self.context._replace(ledger=ledger)
+        self.owned = dict(ledger.of_kind(CONTAINERS))
+        self.renamed = {*moved, *moved.values()}
+
+    def _conflicts(self) -> dict[str, list[Lane]]:
+        return {name: lanes for name, (_, _, lanes) in self.found.items() if len(lanes) > 1}
+
+    def _missing(self) -> dict[Key, Entry]:
+        here = self.found.keys() | self.unreadable.keys()
+        return {key: entry for key, entry in self.owned.items() if key.target not in here}
+
+    def _under_another_engine(self) -> set[Key]:
+        ids = {container.id for container in self.listed}
+        return {
+            key
+            for key, entry in self._missing().items()
+            if entry.identity not in ids
+            and entry.cgroup
+            and not entry.gone_since
+            and cgroups.populated(self.machine.files, entry.cgroup)
+        }
+
+    def _last_known(self, names: Collection[str]) -> Iterator[Tenant]:
+        """A container that cannot be asked about is taken to be where the ledger last saw it."""
+        for name in names:
+            key = Key(CONTAINERS, CPUS, name)
+            entry = self.owned.get(key)
+            if not entry or entry.gone_since or not entry.wanted:
+                continue
+            running_on = entry.cgroup and cgroups.effective(self.machine.files, entry.cgroup, CPUS)
+            cpus = running_on or CpuSet.parse_or_empty(entry.settled)
+            # An edit may have renamed its lane, or given it another.
+            home = self.matcher.lane_by_parent(entry.cgroup.rpartition("/")[0])
+            named = [home] if home else self.matcher.lanes_by_name(name)
+            is_guess = entry.layout != self.context.layout.digest and len(named) != 1
+            lane = named[0].name if len(named) == 1 else entry.lane
+            yield Tenant(key, lane, cpus, bool(running_on), False, entry.cgroup, is_guess)
+
+    def remembered(self) -> list[Tenant]:
+        return [*self._last_known(dict.fromkeys(key.target for key in self.owned))]
+
+    def placements(self) -> Sequence[Placement]:
+        found = self.found.values()
+        return [
+            (tenant, lanes[0] if lanes else None) for _, tenant, lanes in found if len(lanes) < 2
+        ]
+
+    def complete(self, plan: Plan) -> None:
+        for name, lanes in self._conflicts().items():
+            both = " and ".join(lane.name for lane in lanes)
+            message = f"container {name} matches lanes {both}, so it is left alone; narrow a rule"
+            plan.failures.append(Remark(CONTAINERS, message))
+        for tenant, lane in self.placements():
+            if lane and lane.cpus and tenant.direct:
+                _advise_on_stored_pin(plan, tenant, lane)
+        plan.failures += _unreadable(self.unreadable)
+        plan.tenants += self.left_alone
+        plan.is_whole = not self.unreadable
+        for key in self.renamed - plan.keep.keys():
+            if key in self.owned:
+                plan.keep[key] = self.owned[key]
+            else:
+                plan.forget.add(key)
+        if self.context.container_ids is None:
+            self._expire(plan)
+
+    def _expire(self, plan: Plan) -> None:
+        now, names = self.context.now, {container.name for container in self.listed}
+        for key in sorted(self.elsewhere):
+            if key.setting == CPUS and not self.matcher.has_rules:
+                message = (
+                    f"container {key.target} still runs, but not under this engine, so it stays "
+                    "pinned; run this again with DOCKER_HOST set to its engine's socket"
+                )
+                plan.failures.append(Remark(CONTAINERS, message))
+        missing = self._missing().items()
+        gone = {key: e.gone_since or now for key, e in missing if key not in self.elsewhere}
+        for rank, key in enumerate(sorted(gone, key=gone.__getitem__, reverse=True)):
+            has_expired = now - gone[key] > EXPIRY_SECONDS or rank >= MOST_GONE
+            if has_expired or not self.matcher.has_rules or key.target in names:
+                plan.forget.add(key)
+            else:
+                plan.keep[key] = self.owned[key]._replace(gone_since=gone[key])
+
+    def unassigned(self) -> list[str]:
+        """The running containers that are in no lane."""
+        placed = self.unreadable.keys() | {name for name, found in self.found.items() if found[2]}
+        return sorted(c.name for c in self.listed if c.running and c.name not in placed)
+
+    def pin(self, tenant: ObservedTenant, setting: str, value: CpuSet, releases: bool) -> None:
+        self.machine.containers.pin(tenant.identity, setting, value)
+
+    def read_again(self, names: Sequence[str]) -> Mapping[str, ObservedTenant | Incomplete | None]:
+        def again(name: str) -> ObservedTenant | None:
+            found = self._inspect(self.found[name][0])
+            return found[1] if found else None
+
+        return dict(zip(names, side_by_side(again, names), strict=True))
+
+    def each(
+        self, call: Callable[[Item], Answer], items: Sequence[Item]
+    ) -> list[Answer | Incomplete]:
+        return side_by_side(call, items)
+
+
+def _unreadable(errors: Mapping[str, Incomplete]) -> Iterator[Remark]:
+    """An engine that hangs is one line, however many containers it has."""
+    names_by_error: dict[str, list[str]] = {}
+    for name, error in errors.items():
+        names_by_error.setdefault(str(error), []).append(name)
+    for reason, names in names_by_error.items():
+        message = f"container{'s' * (len(names) > 1)} {listed(names)} cannot be read: {reason}"
+        yield Remark(CONTAINERS, message, is_late=isinstance(errors[names[0]], NoAnswer))
+
+
+def _advise_on_stored_pin(plan: Plan, tenant: ObservedTenant, lane: Lane) -> None:
+    for setting in SETTINGS:
+        key, stored = Key(CONTAINERS, setting, tenant.name), tenant.pins[setting].stored
+        wanted = getattr(lane, setting)
+        if not stored or not wanted or stored == wanted:
+            continue
+        note = Remark(
+            CONTAINERS,
+            f"{tenant.subject} has a legacy-hook GPU, so its stored {setting} ({stored}) cannot be "
+            f"changed and will return now and then; recreate it with `cgroup_parent: {lane.slice}` "
+            "in place of `cpuset`",
+        )
+        plan.note_once(key, note)
