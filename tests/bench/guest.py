@@ -63,7 +63,7 @@ def beside_tuned(figures, guest):
     guest.write("/etc/tuned/profiles/lab-caps/tuned.conf", PROFILE)
     try:
         guest.sh("systemctl start tuned; tuned-adm profile lab-caps")
-        assert guest.caps() == capped(*range(2, 8))
+        guest.becomes(guest.caps, capped(*range(2, 8)))
         guest.config(config("[0]", containers=False))
         guest.hosttune("apply")
         imports = f'{PYTHON} -c "import yaml, json, hashlib"'

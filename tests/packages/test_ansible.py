@@ -1,6 +1,7 @@
 """The role is linted here, and runs only against the guest."""
 
 import os
+import re
 
 from tests.packages.artifacts import PROJECT, ansible_folder, run
 
@@ -11,4 +12,5 @@ def test_ansible_lint_passes_at_its_strictest(tmp_path):
     environment = {**os.environ, "PATH": f"{ansible_folder()}:{os.environ['PATH']}"}
     options = ("--offline", "--strict", "--nocolor", "--profile=production")
     result = run("ansible-lint", *options, cwd=copy, env=environment)
-    assert " in 0 files" not in result.stderr
+    [linted] = re.findall(r"0 warning\(s\) \w+ (\d+) files", result.stderr)
+    assert int(linted) >= len([*copy.glob("roles/*/tasks/*.yml")]) > 0

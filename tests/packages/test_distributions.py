@@ -71,5 +71,6 @@ def test_install_run_reinstall_and_purge(suite, chroot):
     chroot("dpkg --remove hosttune; test ! -e /usr/lib/hosttune; dpkg -i /tmp/hosttune_*.deb")
     assert chroot(states).split() == ["enabled", "enabled", "disabled", "enabled"]
 
-    chroot("mkdir /var/lib/hosttune; apt-get purge -y hosttune")
+    assert "/var/lib/hosttune" in chroot(f"mkdir /var/lib/hosttune; {traces}").split()
+    chroot("apt-get purge -y hosttune")
     assert chroot(traces) == ""

@@ -1,13 +1,18 @@
 """Caps, governors and hotplug on the kernel's real cpufreq core."""
 
 from tests.vm.guest import CPUFREQ, PEAK_KHZ
-from tests.vm.hosts import CAP_KHZ, apply, capped, config, set_online, stored
+from tests.vm.hosts import CAP_KHZ, apply, capped, config, set_cap, set_online, stored
 
 THERMAL = "/sys/module/labfreq/parameters/thermal"
 
 
+def heat(guest, khz):
+    guest.sh(f"echo {khz} >{THERMAL}")
+    guest.becomes(lambda: guest.caps()[0], khz)
+
+
 def test_a_frequency_table_with_shared_policies(guest):
-    guest.sh("rmmod labfreq; modprobe labfreq stepped=1 span=4")
+    guest.sh("labdriver labfreq stepped=1 span=4")
     guest.config(config("[0]", containers=False))
     assert "CPUs 0-3 share one cpufreq policy" in apply(guest, code=2)[0]
     assert guest.caps() == {0: 5_000_000, 4: 5_000_000}
@@ -21,15 +26,16 @@ def test_a_frequency_table_with_shared_policies(guest):
 def test_a_thermal_limit_is_held_and_said_once(guest):
     guest.config(config("[3]", containers=False))
     apply(guest)
-    guest.sh(f"echo 3000000 >{THERMAL}")
+    heat(guest, 3_000_000)
     (line,) = apply(guest)
     assert line.startswith("cpus 0: max_frequency is held at 3 GHz")
-    guest.sh(f"echo 2500000 >{THERMAL}")
+    heat(guest, 2_500_000)
     assert apply(guest) == []
     assert "note: cpus 0: max_frequency is held" in guest.hosttune("check", user="tester").stdout
 
     # A cap that someone else lowered reads just the same, until a write moves it.
-    guest.sh(f"echo 2000000 >{CPUFREQ}/policy0/scaling_max_freq; echo 0 >{THERMAL}")
+    set_cap(guest, 2_000_000, 0)
+    guest.sh(f"echo 0 >{THERMAL}")
     assert apply(guest) == ["cpus 0: max_frequency 2 GHz -> 4.5 GHz (lane ci, drift)"]
     assert guest.caps() == capped(0, 1, 2, 3, 4, 5)
 
@@ -40,7 +46,10 @@ def test_cpus_go_offline_and_return(guest):
     apply(guest)
 
     set_online(guest, False, 2, 3)
-    assert all(line.endswith("hardware)") for line in apply(guest))
+    assert sorted(apply(guest)) == [
+        "container job: cpus 0-5 -> 0-1,4-5 (lane ci, hardware)",
+        "unit hosttune-ci.slice: cpus 0-5 -> 0-1,4-5 (lane ci, hardware)",
+    ]
     assert guest.container_cpus("job") == stored(guest, "job") == "0-1,4-5"
     assert guest.caps()[6] == PEAK_KHZ  # core 3 kept its number
 

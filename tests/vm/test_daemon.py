@@ -4,7 +4,16 @@ import pytest
 
 from hosttune.reconcile.unit_files import DAEMON, SERVICE, render_unit
 from tests.vm.guest import ALL_CPUS, CONFIG, PODMAN_HOST
-from tests.vm.hosts import apply, capped, config, set_gpu, stored, unit_property
+from tests.vm.hosts import (
+    apply,
+    between_passes,
+    capped,
+    config,
+    set_cap,
+    set_gpu,
+    stored,
+    unit_property,
+)
 
 HEALED = "container job: cpus 0-1 -> 2-7 (lane ci, drift)"
 # Docker stores a pin before it enforces it, and a pass in between would log that half.
@@ -129,7 +138,7 @@ def test_bad_configs_a_kill_and_a_pause(guest, daemon):
     assert "refused" in daemon.show("StatusText")
     assert 'exit_code{runner="daemon"} 2.0' in guest.read("/var/lib/hosttune/hosttune.prom")
 
-    # An event alone is enough for the whole edit, and the timer's pass may run beside it.
+    # The daemon, woken by an event, and the timer's pass meet the edit together.
     guest.write("/etc/hosttune/next.yaml", config("0-1"))
     guest.sh(f"ln -sf next.yaml {CONFIG}; docker restart job & systemctl start {SERVICE}; wait")
     daemon.settle()
@@ -144,7 +153,8 @@ def test_bad_configs_a_kill_and_a_pause(guest, daemon):
         "until read -r khz </sys/devices/system/cpu/cpufreq/policy0/scaling_max_freq &&\n"
         "  ((khz == 4500000)); do :; done; kill -KILL $pid"
     )
-    guest.until(lambda: guest.caps() == capped(*range(6)), timeout=120)
+    guest.becomes(guest.caps, capped(*range(6)), timeout=120)
+    daemon.settle()
     assert guest.container_cpus("job") == "0-5"
     assert not [line for line in daemon.news() if "drift" in line]
 
@@ -154,19 +164,25 @@ def test_bad_configs_a_kill_and_a_pause(guest, daemon):
     assert guest.container_cpus("job") == guest.container_cpus("job-2") == ALL_CPUS
     assert guest.caps() == capped(*range(6))
     guest.hosttune("pause", "1h")
-    guest.sh("echo 1000000 >/sys/devices/system/cpu/cpufreq/policy0/scaling_max_freq")
+    set_cap(guest, 1_000_000, 0)
     assert apply(guest)[0].startswith("paused until")
+    daemon.settle()
     assert guest.caps()[0] == 1_000_000
-    guest.hosttune("pause", "5s")  # in the place of the hour, and nobody resumes
-    guest.until(lambda: guest.caps() == capped(*range(6)), timeout=90)
-    guest.until(lambda: guest.container_cpus("job-2") == "0-5")
+
+    # A short pause takes the place of the hour, and nobody resumes. The command may outlast its
+    # own pause, so the daemon also gets a container that it alone can have seen.
+    guest.hosttune("pause", "1s")
+    guest.container("job-3")
+    guest.becomes(guest.caps, capped(*range(6)), timeout=90)
+    guest.becomes(lambda: [*map(guest.container_cpus, ("job-2", "job-3"))], ["0-5"] * 2, 90)
 
 
 def test_a_hung_gpu_stops_neither_the_watchdog_nor_the_healing(guest):
     daemon = Daemon(guest, config("[0]", gpus=True))
     pid = daemon.show("MainPID")
-    set_gpu(guest, 0, "hang", 600)
-    set_gpu(guest, 1, "limit", 600_000)
+    with between_passes(guest):
+        set_gpu(guest, 0, "hang", 600)
+        set_gpu(guest, 1, "limit", 600_000)
     daemon.settle()
     fed = daemon.show("WatchdogTimestampMonotonic")
     guest.sh(f"systemctl reload {DAEMON}")

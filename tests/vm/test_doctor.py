@@ -109,6 +109,7 @@ def test_each_fault_is_found(host):
         chown tester {CONFIG}
         sed -i -E 's/("apply": [{{][^}}]*"time": )[0-9.]+/\\1'$((EPOCHSECONDS - 3600))/ \\
           /var/lib/hosttune/ledger.json
+        systemctl start tuned  # waits for the start that is under way
         rmmod labfreq
         """
     )

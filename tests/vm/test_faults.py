@@ -46,7 +46,7 @@ def test_a_gpu_lost_and_a_gpu_hung(guest):
     set_gpu(guest, 0, "hang", 600)
     assert "GPU 0 cannot be read: it hangs" in apply(guest, code=3)[-1]
     assert guest.gpu(1) == (400, True)
-    assert guest.sh("pgrep -f 'nvml_[c]hild'", check=False).stdout == ""
+    assert guest.sh("pgrep -f 'nvml_[c]hild'", check=False).returncode == 1  # none is left
 
     # A child that is stuck in the driver cannot be killed, and keeps its card's guard.
     set_gpu(guest, 0, "hang", 0)
@@ -63,21 +63,26 @@ def test_a_pass_killed_between_any_two_phases(guest):
         return [cpu for cpu in range(8) if cpu // 2 != core], watts
 
     guest.container("job")
-    variant(1)
+    old, _ = variant(1)
     apply(guest)
     for number, phase in enumerate(["PREPARE", "TIGHTEN", "MOVE", "LIFT"]):
         cpus, watts = variant(number)
         killed = guest.sh(f"{PYTHON} - {phase} || echo $?", input=KILLED_PASS)
         assert killed.stdout == "137\n"
-        first, last = map(int, guest.container_cpus("job").split("-"))
-        assert (
-            capped(*range(8)).items()
-            >= {c: v for c, v in guest.caps().items() if first <= c <= last}.items()
-        )
+        # Wherever the job is at that moment, it is under a cap.
+        job_cpus, capped_cpus = {
+            "PREPARE": (old, old),
+            "TIGHTEN": (old, range(8)),
+            "MOVE": (cpus, range(8)),
+            "LIFT": (cpus, cpus),
+        }[phase]
+        assert guest.container_cpus("job") == f"{job_cpus[0]}-{job_cpus[-1]}"
+        assert guest.caps() == capped(*capped_cpus)
 
         assert not [line for line in apply(guest) if "drift" in line]
         assert guest.container_cpus("job") == f"{cpus[0]}-{cpus[-1]}"
         assert (guest.caps(), guest.gpu(1)) == (capped(*cpus), (watts, True))
+        old = cpus
 
 
 def test_two_passes_at_once_make_each_change_once(guest):

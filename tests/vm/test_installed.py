@@ -2,8 +2,8 @@
 
 import json
 
-from tests.vm.guest import ALL_CPUS, CONFIG
-from tests.vm.hosts import capped, config, unit_property
+from tests.vm.guest import ALL_CPUS, CONFIG, CPUFREQ
+from tests.vm.hosts import capped, config, hurry_the_timer, unit_property
 
 SERVICE, DAEMON, TIMER = "hosttune.service", "hosttune-daemon.service", "hosttune.timer"
 UNITS = (SERVICE, DAEMON, "hosttune-early.service")
@@ -48,9 +48,10 @@ def test_install_edit_reboot_and_uninstall(guest):
     assert guest.container_cpus("member") == "4-7"
 
     guest.reboot()
+    assert guest.read(f"{CPUFREQ}/policy0/scaling_driver") == "labfreq\n"
     guest.until(lambda: unit_property(guest, DAEMON, "ActiveState") == "active", timeout=180)
     assert state(guest) == moved
-    assert guest.sh("docker logs member").stdout.split()[1::2] == ["2-7", "4-7"]
+    guest.becomes(lambda: guest.sh("docker logs member").stdout.split()[1::2], ["2-7", "4-7"])
     assert guest.sh("systemctl list-units --failed --no-legend 'hosttune*'").stdout == ""
     warnings = "journalctl --quiet --boot --priority=warning --output=cat --identifier=hosttune"
     assert guest.sh(warnings).stdout == ""
@@ -73,19 +74,17 @@ def test_the_timer_heals_with_one_line_and_goes_on_in_silence(guest):
 
     guest.container("job")
     guest.write("/etc/hosttune/100% $odd name.yaml", config("[0]"))
+    hurry_the_timer(guest)
     guest.hosttune("install", "-c", "/etc/hosttune/100% $odd name.yaml")
+    assert "OnCalendar=*-*-* *:00/2:00 " in unit_property(guest, TIMER, "TimersCalendar")
     guest.sh(f"systemctl stop {DAEMON}")
     before = guest.journal(SERVICE)
 
     guest.sh("flock /run/hosttune/lock docker update --cpuset-cpus 0-1 job")
     guest.until(lambda: guest.journal(SERVICE) != before, timeout=180)
     assert guest.container_cpus("job") == "2-7"
-    guest.until(lambda: unit_property(guest, TIMER, "NextElapseUSecRealtime"))
 
-    # The same timer and service, at a pace that a test can wait for.
-    faster = "[Timer]\nOnCalendar=\nOnCalendar=*:*:0/10\n"
-    guest.write(f"/run/systemd/system/{TIMER}.d/faster.conf", faster)
-    guest.sh(f"systemctl daemon-reload; systemctl restart {TIMER}")
+    # The healing pass may write its time after this first look, so at least two more are quiet.
     stamps = {last_pass()}
     guest.until(lambda: stamps.add(last_pass()) or len(stamps) > 3, timeout=180)
     assert guest.journal(SERVICE)[len(before) :] == [

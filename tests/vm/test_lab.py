@@ -1,5 +1,6 @@
 """The other guest tests rest on these facts about the lab."""
 
+from tests.vm.drivers import EPP, needs_firmware
 from tests.vm.guest import ALL_CPUS, CPUFREQ, PEAK_KHZ
 
 UNCAPPED = dict.fromkeys(range(8), PEAK_KHZ)
@@ -35,3 +36,20 @@ def test_a_reset_undoes_caps_pins_and_limits(guest):
     assert guest.sh("docker ps --all --quiet").stdout == ""
     guest.service("lab-sleeper.service")
     assert guest.unit_cpus("lab-sleeper.service") == ALL_CPUS
+
+
+@needs_firmware
+def test_a_reset_undoes_the_driver_boost_smt_and_a_loaded_governor(guest):
+    look = "cd /sys/devices/system/cpu; cat online smt/control cpufreq/policy7/scaling_driver"
+    guest.sh(
+        f"labdriver amd-pstate; echo powersave >{CPUFREQ}/policy0/scaling_governor\n"
+        f"echo 0 >{CPUFREQ}/boost; echo off >/sys/devices/system/cpu/smt/control"
+    )
+
+    guest.reset()
+
+    assert guest.sh(look).stdout.split() == [ALL_CPUS, "on", "labfreq"]
+    assert guest.caps() == UNCAPPED
+    guest.sh("test ! -e /sys/module/cpufreq_powersave")
+    limits = f"cd {CPUFREQ}; cat boost policy*/cpuinfo_max_freq"
+    assert guest.sh(f"labdriver {EPP}; {limits}").stdout.split() == ["1", *[str(PEAK_KHZ)] * 8]

@@ -4,13 +4,14 @@ import json
 
 import yaml
 
-from tests.vm.guest import CONFIG, CPUFREQ, PEAK_KHZ
+from tests.vm.guest import CONFIG, PEAK_KHZ
+from tests.vm.hosts import set_cap
 
 
 def test_init_adopts_the_guest_and_status_shows_it(guest):
     guest.container("gitlab-runner", "--cpuset-cpus=4-7")
     guest.container("bystander")
-    guest.sh(f"for cpu in 4 5 6 7; do echo 4500000 >{CPUFREQ}/policy$cpu/scaling_max_freq; done")
+    set_cap(guest, 4_500_000, 4, 5, 6, 7)
     guest.hosttune("init", "-o", CONFIG)
     text = guest.read(CONFIG)
     lanes = yaml.safe_load(text)["lanes"]

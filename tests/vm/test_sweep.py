@@ -7,6 +7,7 @@ import pytest
 from pytest import approx
 
 from tests.vm.guest import CPUFREQ, PEAK_KHZ, Gpu
+from tests.vm.hosts import set_cap
 
 CAPPED = "version: 1\nlanes:\n  main: {cores: 0-1}\n  ci: {cores: rest, max_frequency: 4GHz}\n"
 UNCAPPED = CAPPED.replace(", max_frequency: 4GHz", "")
@@ -100,21 +101,33 @@ def test_a_command_runs_in_the_lane_under_each_cap(guest):
     assert_no_drift(guest, result.stderr)
 
 
+def test_a_step_that_runs_too_hot_ends_the_sweep_and_keeps_the_one_before(guest):
+    guest.config(CAPPED)
+    set_cap(guest, 4_000_000, 4, 5, 6, 7)
+    result = guest.hosttune(
+        *("sweep", "cpu", "ci", "--steps", "2GHz,none", "--warm-up", "1s", "--window", "3s"),
+        *("--max-temperature", "75", "-o", SAVED),
+        code=3,
+    )
+    assert "is at 83 °C, and the limit is 75 °C" in result.stderr
+    (step,) = saved_steps(guest)
+    assert step["runs"][0]["package_watts"] == approx(watts(2_000_000), rel=0.05)
+    assert guest.caps() == caps(4_000_000)
+
+
 def test_heat_stops_stress_ng_and_a_lane_with_no_cap_ends_uncapped(guest):
     guest.config(UNCAPPED)
-    start(guest, "cpu", "ci", "--steps", "2GHz,3GHz", "--warm-up", "2s", "--window", "3s")
+    start(guest, "cpu", "ci", "--steps", "2GHz,3GHz", "--window", "10m")
     in_lane = "/sys/fs/cgroup/hosttune.slice/hosttune-ci.slice/*.scope/cgroup.procs"
     wait_for(
         guest,
-        f"[[ $(<{CPUFREQ}/policy4/scaling_max_freq) == 3000000 ]] &&"
+        f"[[ $(<{CPUFREQ}/policy4/scaling_max_freq) == 2000000 ]] &&"
         f" (($(cat {in_lane} | wc -l) == 5)) &&"  # four workers and their parent
         " echo 95000 >/sys/module/labpower/parameters/temperature",
     )
 
     status, log = end(guest)
     assert status == 3 and "is at 95 °C, and the limit is 95 °C" in log, log
-    (step,) = saved_steps(guest)
-    assert step["runs"][0]["package_watts"] == approx(watts(2_000_000), rel=0.05)
     assert guest.sh("grep -l stress-ng /proc/[0-9]*/comm", check=False).stdout == ""
     assert guest.caps() == caps(PEAK_KHZ)
 

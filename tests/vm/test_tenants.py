@@ -1,7 +1,7 @@
 """Containers and units, read back from their cgroups."""
 
-from tests.vm.guest import ALL_CPUS, CPUFREQ
-from tests.vm.hosts import apply, capped, config, stored, unit_property
+from tests.vm.guest import ALL_CPUS
+from tests.vm.hosts import apply, capped, config, set_cap, stored, unit_property
 
 
 def memory_nodes(guest, cgroup):
@@ -65,7 +65,7 @@ def test_a_slice_holds_its_containers_and_commands(guest):
     apply(guest)
     first = "grep Cpus_allowed_list /proc/self/status; exec sleep inf"
     guest.container("anything", "--cgroup-parent=hosttune-ci.slice", command=["sh", "-c", first])
-    assert guest.sh("docker logs anything").stdout.split()[-1] == "2-7"
+    guest.becomes(lambda: guest.sh("docker logs anything").stdout.split()[1:], ["2-7"])
 
     script = "id -un; grep Cpus_allowed_list /proc/self/status; cat; echo '$HOME %n'; exit 7"
     run = 'taskset -c 0 hosttune run ci --user tester -- sh -c "$SCRIPT"'
@@ -86,7 +86,7 @@ def test_a_slice_holds_its_containers_and_commands(guest):
 def test_a_job_container_can_get_its_lane_and_check_the_caps(guest):
     guest.config(config("[0]", containers=False))
     apply(guest, "--only", "frequency")
-    guest.sh(f"echo 2000000 >{CPUFREQ}/policy7/scaling_max_freq")
+    set_cap(guest, 2_000_000, 7)
     state = ["/etc/hosttune", "/var/lib/hosttune", "/run/hosttune"]
     # The image has no Python, so it borrows the guest's.
     mounts = [f"{path}:{path}" for path in (*state, "/usr", "/opt/hosttune")]
