@@ -7,6 +7,8 @@ from tests.vm.guest import CPUFREQ, LAB, PEAK_KHZ
 
 PYTHON = "/opt/hosttune/bin/python"
 CAP_KHZ = 4_500_000
+# What makes a container look as if NVIDIA's hook had given it the GPUs.
+LEGACY_GPU = ("--runtime=nvidia", "--env=NVIDIA_VISIBLE_DEVICES=all")
 
 
 def config(protected="0-0", *, containers=True, units=False, gpus=False, more=""):

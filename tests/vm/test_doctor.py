@@ -7,6 +7,7 @@ import pytest
 from hosttune.advice.doctor.checks import CHECKS
 from hosttune.reconcile.unit_files import TIMER, UNITS, render_unit
 from tests.vm.guest import CONFIG
+from tests.vm.hosts import LEGACY_GPU
 
 LANES = """\
 version: 1
@@ -94,7 +95,7 @@ def test_each_fault_is_found(host):
         host.write(f"/etc/systemd/system/{name}", older)
     host.service("lab-db", "CPUQuota=200%", "CPUAffinity=1")
     host.sh("systemctl set-property --runtime lab-narrow.slice AllowedCPUs=2-5")
-    host.container("web", "--cpus=3", "--runtime=nvidia", "--cgroup-parent=lab-narrow.slice")
+    host.container("web", "--cpus=3", *LEGACY_GPU, "--cgroup-parent=lab-narrow.slice")
     host.container("stray")
     start_stand_ins(host, "--init", "--no-persistence-mode")
     host.hosttune("apply", code=3)
@@ -168,7 +169,7 @@ def test_an_engine_that_is_set_up_against_the_lanes(guest):
         guest.write("/etc/docker/daemon.json", json.dumps(settings))
         guest.write(drop_in, "[Service]\nCPUAffinity=3-4\n")
         guest.sh(restart)
-        guest.container("web", "--runtime=nvidia", "--cgroup-parent=hosttune-ci.slice")
+        guest.container("web", *LEGACY_GPU, "--cgroup-parent=hosttune-ci.slice")
 
         found, statuses = doctor(guest, 1)
 

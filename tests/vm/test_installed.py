@@ -3,7 +3,7 @@
 import json
 
 from tests.vm.guest import ALL_CPUS, CONFIG, CPUFREQ
-from tests.vm.hosts import capped, config, hurry_the_timer, unit_property
+from tests.vm.hosts import LEGACY_GPU, capped, config, hurry_the_timer, unit_property
 
 SERVICE, DAEMON, TIMER = "hosttune.service", "hosttune-daemon.service", "hosttune.timer"
 UNITS = (SERVICE, DAEMON, "hosttune-early.service")
@@ -27,7 +27,7 @@ def test_install_edit_reboot_and_uninstall(guest):
         "[Service]\nExecStart=sleep inf\n[Install]\nWantedBy=multi-user.target\n",
     )
     guest.sh("systemctl enable --root=/ lab-build.service; systemctl start lab-build.service")
-    guest.container("web", "--restart=always", "--runtime=nvidia")
+    guest.container("web", "--restart=always", *LEGACY_GPU)
     guest.container("job", "--restart=always")
     guest.config(config("[0]", units=True, gpus=True))
     guest.hosttune("check", code=1)

@@ -16,7 +16,7 @@ import pytest
 from hosttune import __version__
 from tests.packages.artifacts import PROJECT, UNITS, ansible_folder, deb, run
 from tests.vm.guest import ALL_CPUS, CONFIG, LAB, PEAK_KHZ
-from tests.vm.hosts import capped, config, set_cap, unit_property
+from tests.vm.hosts import LEGACY_GPU, capped, config, set_cap, unit_property
 
 EARLY, SERVICE, TIMER, DAEMON = UNITS
 PACKAGED, FROM_WHEEL = "/usr/bin/hosttune", "/opt/hosttune/bin/hosttune"
@@ -131,7 +131,7 @@ def install(guest, version):
 
 
 def start_tenants(guest):
-    guest.container("web", "--runtime=nvidia")
+    guest.container("web", *LEGACY_GPU)
     guest.container("job")
 
 

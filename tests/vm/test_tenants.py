@@ -1,7 +1,7 @@
 """Containers and units, read back from their cgroups."""
 
 from tests.vm.guest import ALL_CPUS
-from tests.vm.hosts import apply, capped, config, set_cap, stored, unit_property
+from tests.vm.hosts import LEGACY_GPU, apply, capped, config, set_cap, stored, unit_property
 
 
 def memory_nodes(guest, cgroup):
@@ -21,7 +21,7 @@ def test_a_parent_slice_that_defeats_a_pin_is_a_failure(guest):
 
 
 def test_a_legacy_gpu_container_is_pinned_without_docker(guest):
-    guest.container("web", "--runtime=nvidia", "--cpuset-cpus=4-5")
+    guest.container("web", *LEGACY_GPU, "--cpuset-cpus=4-5")
     guest.config(config("[0]"))
     since = guest.sh("echo $EPOCHSECONDS").stdout.strip()
     assert "cgroup_parent: hosttune-protected.slice" in apply(guest)[0]
