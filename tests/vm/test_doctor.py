@@ -19,6 +19,7 @@ gpus:
 """
 
 TOOLS = "/usr/local/lib/lab-doctor"
+GPU_NODES = ("/dev/nvidia0", "/dev/nvidiactl", "/dev/nvidia-uvm")
 
 # Stand-ins that take the real programs' names and options.
 STAND_INS = rf"""
@@ -31,7 +32,8 @@ chmod +x {TOOLS}/*
 CLEAN_UP = f"""
 systemctl stop tuned
 : >/etc/tuned/active_profile; : >/etc/tuned/profile_mode
-rm -rf {TOOLS} /etc/cron.d/lab-doctor /dev/nvidia0 /etc/systemd/system.control/hosttune-*
+rm -rf {TOOLS} /etc/cron.d/lab-doctor /etc/systemd/system.control/hosttune-*
+rm -f {" ".join(GPU_NODES)}
 """
 
 
@@ -74,8 +76,9 @@ def start_stand_ins(guest, runner_options, persistenced_option):
 def test_a_healthy_host_passes_every_check(host):
     host.config(LANES)
     host.service("lab-db", "CPUQuota=100%", "CPUAffinity=0-5")
-    host.sh("mknod /dev/nvidia0 c 1 3")
-    host.container("web", "--cpus=3", "--runtime=nvidia", "--device=/dev/nvidia0")
+    host.sh("; ".join(f"mknod {node} c 1 3" for node in GPU_NODES))
+    on_card_0 = ("--runtime=nvidia", "--env=NVIDIA_VISIBLE_DEVICES=0")
+    host.container("web", "--cpus=3", *on_card_0, *(f"--device={node}" for node in GPU_NODES))
     host.container("buildx_buildkit_ci0", "--cgroup-parent=hosttune-ci.slice")
     start_stand_ins(host, "--cgroup-parent=hosttune-ci.slice", "--verbose")
     host.write("/etc/cron.d/lab-doctor", "0 * * * * root nvidia-smi -q -d POWER\n")
