@@ -7,6 +7,7 @@ import pytest
 from hosttune.doctor.checks import CHECKS
 from hosttune.install.unit_files import TIMER, UNITS, render_unit
 from tests.vm.guest import CONFIG
+from tests.vm.hosts import LEGACY_GPU
 
 LANES = """\
 version: 1
@@ -18,6 +19,7 @@ gpus:
 """
 
 TOOLS = "/usr/local/lib/lab-doctor"
+GPU_NODES = ("/dev/nvidia0", "/dev/nvidiactl", "/dev/nvidia-uvm")
 
 # Stand-ins that take the real programs' names and options.
 STAND_INS = rf"""
@@ -30,7 +32,8 @@ chmod +x {TOOLS}/*
 CLEAN_UP = f"""
 systemctl stop tuned
 : >/etc/tuned/active_profile; : >/etc/tuned/profile_mode
-rm -rf {TOOLS} /etc/cron.d/lab-doctor /dev/nvidia0 /etc/systemd/system.control/hosttune-*
+rm -rf {TOOLS} /etc/cron.d/lab-doctor /etc/systemd/system.control/hosttune-*
+rm -f {" ".join(GPU_NODES)}
 """
 
 
@@ -73,8 +76,9 @@ def start_stand_ins(guest, runner_options, persistenced_option):
 def test_a_healthy_host_passes_every_check(host):
     host.config(LANES)
     host.service("lab-db", "CPUQuota=100%", "CPUAffinity=0-5")
-    host.sh("mknod /dev/nvidia0 c 1 3")
-    host.container("web", "--cpus=3", "--runtime=nvidia", "--device=/dev/nvidia0")
+    host.sh("; ".join(f"mknod {node} c 1 3" for node in GPU_NODES))
+    on_card_0 = ("--runtime=nvidia", "--env=NVIDIA_VISIBLE_DEVICES=0")
+    host.container("web", "--cpus=3", *on_card_0, *(f"--device={node}" for node in GPU_NODES))
     host.container("buildx_buildkit_ci0", "--cgroup-parent=hosttune-ci.slice")
     start_stand_ins(host, "--cgroup-parent=hosttune-ci.slice", "--verbose")
     host.write("/etc/cron.d/lab-doctor", "0 * * * * root nvidia-smi -q -d POWER\n")
@@ -94,7 +98,7 @@ def test_each_fault_is_found(host):
         host.write(f"/etc/systemd/system/{name}", older)
     host.service("lab-db", "CPUQuota=200%", "CPUAffinity=1")
     host.sh("systemctl set-property --runtime lab-narrow.slice AllowedCPUs=2-5")
-    host.container("web", "--cpus=3", "--runtime=nvidia", "--cgroup-parent=lab-narrow.slice")
+    host.container("web", "--cpus=3", *LEGACY_GPU, "--cgroup-parent=lab-narrow.slice")
     host.container("stray")
     start_stand_ins(host, "--init", "--no-persistence-mode")
     host.hosttune("apply", code=3)
@@ -109,6 +113,7 @@ def test_each_fault_is_found(host):
         chown tester {CONFIG}
         sed -i -E 's/("apply": [{{][^}}]*"time": )[0-9.]+/\\1'$((EPOCHSECONDS - 3600))/ \\
           /var/lib/hosttune/ledger.json
+        systemctl start tuned  # waits for the start that is under way
         rmmod labfreq
         """
     )
@@ -167,7 +172,7 @@ def test_an_engine_that_is_set_up_against_the_lanes(guest):
         guest.write("/etc/docker/daemon.json", json.dumps(settings))
         guest.write(drop_in, "[Service]\nCPUAffinity=3-4\n")
         guest.sh(restart)
-        guest.container("web", "--runtime=nvidia", "--cgroup-parent=hosttune-ci.slice")
+        guest.container("web", *LEGACY_GPU, "--cgroup-parent=hosttune-ci.slice")
 
         found, statuses = doctor(guest, 1)
 
