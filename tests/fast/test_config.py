@@ -141,7 +141,8 @@ def test_schema_code_and_docs_name_the_same_keys():
     sections = [SCHEMA, *SCHEMA["$defs"].values()]
     keys = {key: rule for section in sections for key, rule in section["properties"].items()}
     assert all(rule["description"] and rule["examples"] for rule in keys.values())
-    builder = (ROOT / "hosttune/config/build.py").read_text()
-    assert set(re.findall(r'fields\.get\("(\w+)"\)', builder)) | {"lanes", "gpus"} == keys.keys()
+    readers = [ROOT / "hosttune/config/build.py", *ROOT.glob("hosttune/settings/*/config.py")]
+    read = re.findall(r'fields\.get\("(\w+)"\)', "".join(path.read_text() for path in readers))
+    assert {*read, "lanes", "gpus"} == keys.keys()
     manual = (ROOT / "docs/config.md").read_text()
     assert set(re.findall(r"^\| `(\w+)` \|", manual, re.MULTILINE)) == keys.keys()

@@ -7,14 +7,14 @@ from hosttune.config.build import Builder
 from hosttune.config.document import Node
 from hosttune.errors import BadValue, quoted
 from hosttune.quantities import parse_frequency
-from hosttune.settings.cpufreq.model import CAP, GOVERNOR, PREFERENCE, Clocks
+from hosttune.settings.cpufreq.model import Clocks
 
 
 def read_clocks(reader: Builder, fields: Mapping[str, Node]) -> Clocks:
     return Clocks(
-        max_frequency=reader.value(fields.get(CAP), _cap),
-        governor=reader.value(fields.get(GOVERNOR), _governor),
-        energy_preference=reader.value(fields.get(PREFERENCE), _energy_preference),
+        max_frequency=reader.value(fields.get("max_frequency"), _cap),
+        governor=reader.value(fields.get("governor"), _governor),
+        energy_preference=reader.value(fields.get("energy_preference"), _energy_preference),
     )
 
 
