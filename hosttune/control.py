@@ -100,6 +100,9 @@ class Situation(Protocol):
     def tenants(self) -> Sequence[Tenant]:
         """Of every kind, even one that this pass leaves alone. The first use may be slow."""
 
+    def sees_all_tenants(self, kind: str) -> bool:
+        """False where `tenants` holds only those of this kind that the ledger remembers."""
+
 
 class Inquiry(NamedTuple):
     """A config, and the machine that it is to be judged against."""

@@ -119,6 +119,8 @@ class Ledger:
         if document.get("version") != VERSION:
             raise ValueError(f"its version is not {VERSION}")
         ledger = cls()
+        if "entries" not in document:
+            ledger.damage.append("it has no entries")
 
         def part(name: str, data: object, build: Callable[[object], Part]) -> Part | None:
             try:

@@ -51,7 +51,7 @@ def from_json(kind: type[Record], data: object, typed_by_hand: bool = False) -> 
     An unknown field is a typo in a file that people edit. In any other, a later release wrote it.
     """
     fields = {}
-    given = expect(data, dict, f"a {kind.__name__.lower()}")
+    given = expect(data, dict, f"each {kind.__name__.lower()}")
     owner = f" of {quoted(name)}" if isinstance(name := given.get("name"), str) else ""
     for name, value in given.items():
         if name in kind._field_defaults:

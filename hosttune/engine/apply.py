@@ -46,7 +46,7 @@ class Pass:
         skipped -= released_kinds(self.pauses)  # a revert outranks a sweep
         if released_kinds(self.pauses) >= ALL_KINDS:
             request = request._replace(releases=True)
-        unread = self._recover(request)
+        unread = self._recover(request, skipped)
         survey = None if skipped >= ALL_KINDS else self._survey(request, skipped | unread)
         if self.store.warning:
             self._note(Level.WARNING, [self.store.warning])
@@ -55,7 +55,8 @@ class Pass:
             for phase in Phase:
                 self._run_phase(survey, phase)
             if survey.context.container_ids is None:
-                self.report.failures += leftovers(survey, self.outcomes)
+                released = survey.context.layout.released
+                self.report.failures += leftovers(survey, released, self.outcomes)
             self._remember(survey)
             for control in survey.plans:
                 self.report.wants_events |= control.wants_events
@@ -63,16 +64,20 @@ class Pass:
         self._finish()
         return self.report
 
-    def _recover(self, request: Request) -> frozenset[str]:
+    def _recover(self, request: Request, skipped: frozenset[str]) -> frozenset[str]:
         """Returns the kinds that could not be read, and that this pass need not try again."""
         lost = ALL_KINDS if self.store.is_new else frozenset(self.ledger.header.lost)
-        kinds = lost & request.kinds & released_kinds(self.pauses)
-        if not kinds or request.container_ids is not None:
+        to_release = lost & request.kinds & released_kinds(self.pauses)
+        to_keep = request.kinds.intersection(self.ledger.header.lost) - to_release - skipped
+        if not (to_release or to_keep) or request.container_ids is not None:
             return frozenset()
         from hosttune.engine.recovery import Recovery
 
+        if to_keep:
+            Recovery(self.machine, self.ledger, is_certain=False).keep(request.config_path, to_keep)
         recovery = Recovery(self.machine, self.ledger, is_certain=not self.store.is_new)
-        recovery.run(request.config_path, kinds)
+        if to_release:
+            recovery.release(request.config_path, to_release)
         self.report.failures += recovery.failures
         return recovery.unread
 

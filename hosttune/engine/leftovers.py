@@ -8,10 +8,12 @@ from hosttune.errors import listed
 from hosttune.kinds import load_all
 
 
-def leftovers(survey: Survey, outcomes: Sequence[Outcome]) -> Iterator[Remark]:
+def leftovers(
+    survey: Survey, released: frozenset[str], outcomes: Sequence[Outcome] = ()
+) -> Iterator[Remark]:
     context = survey.context
     reported = {o.change.key for o in outcomes if o.result in (Result.FAILED, Result.DEFERRED)}
-    for kind in load_all(context.layout.released & survey.kinds & survey.named_kinds):
+    for kind in load_all(released & survey.kinds & survey.named_kinds):
         entries = {
             key: entry
             for key, entry in context.ledger.of_kind(kind.name)

@@ -2,7 +2,8 @@
 
 from hosttune.change import Effect, Outcome, Phase, Result
 from hosttune.engine import guards
-from hosttune.engine.pause import active_pauses
+from hosttune.engine.leftovers import leftovers
+from hosttune.engine.pause import active_pauses, released_kinds
 from hosttune.engine.report import Line, Report, merged, remark_lines
 from hosttune.engine.store import Store
 from hosttune.engine.survey import Request, Survey
@@ -20,7 +21,7 @@ def preview(machine: Machine, request: Request, foresee: bool = False) -> tuple[
     report = Report(pauses, survey.context.now)
     report.config_hash = survey.config.digest if survey.config else None
     report.kinds = survey.kinds
-    report.failures += survey.failures
+    report.failures += [*survey.failures, *leftovers(survey, released_kinds(pauses))]
     report.notes += [store.warning] if store.warning else []
     report.notes += remark_lines(note for plan in survey.plans.values() for note in plan.notes)
 

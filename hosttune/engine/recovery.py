@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator
+from contextlib import suppress
 
 from hosttune.change import CONFIG, Remark
 from hosttune.config.model import Config
@@ -27,7 +28,15 @@ class Recovery:
         self.unread: frozenset[str] = frozenset()
         self._is_placed = True
 
-    def run(self, config_path: str, kinds: frozenset[str]) -> None:
+    def keep(self, config_path: str, kinds: frozenset[str]) -> None:
+        """Before an ordinary pass, which would take hosttune's own values for the first ones."""
+        with suppress(Refused):  # the pass reports it
+            survey = Survey(self.machine, self.ledger, Request(config_path, kinds), pauses=())
+            survey.observe()
+            self._claim(kinds & survey.named_kinds, survey.config, dict(self._named(survey)))
+
+    def release(self, config_path: str, kinds: frozenset[str]) -> None:
+        """Before a pass that releases these kinds."""
         try:
             survey = self._survey(Request(config_path, kinds))
         except Refused as error:
@@ -35,7 +44,10 @@ class Recovery:
                 self.failures.append(Remark(STATE, _nothing_to_go_by(error)))
             self._claim(kinds, None, {})
             return
-        self._claim(kinds, survey.config, dict(self._named(survey)))
+        named = dict(self._named(survey))
+        if not self._is_placed:  # the one lane that stood in for all is not theirs
+            named = {key: entry._replace(lane="") for key, entry in named.items()}
+        self._claim(kinds, survey.config, named)
         self.unread = survey.unread_kinds
         for plan in survey.plans.values():
             self.failures += () if plan.is_whole else plan.failures

@@ -101,10 +101,16 @@ class Survey:
         return control.plan()
 
     @cached_property
-    def tenants(self) -> list[Tenant]:
+    def _tenant_plans(self) -> dict[Control, Plan]:
         """Of every kind, even one that this pass leaves alone: a write can harm those too."""
-        plans = [*self.plans.values(), *map(self._look, self._controls(TENANT_KINDS - self.kinds))]
-        return [tenant for plan in plans for tenant in plan.tenants]
+        return self.plans | {c: self._look(c) for c in self._controls(TENANT_KINDS - self.kinds)}
+
+    @property
+    def tenants(self) -> list[Tenant]:
+        return [tenant for plan in self._tenant_plans.values() for tenant in plan.tenants]
+
+    def sees_all_tenants(self, kind: str) -> bool:
+        return all(plan.is_whole for c, plan in self._tenant_plans.items() if c.kind == kind)
 
     @property
     def unread_kinds(self) -> frozenset[str]:

@@ -4,8 +4,9 @@ from collections.abc import Mapping, Sequence
 
 from hosttune.change import Plan, Remark, Tenant
 from hosttune.cpuset import EMPTY, CpuSet
-from hosttune.errors import Incomplete, NoAnswer
+from hosttune.errors import Incomplete, NoAnswer, did_you_mean
 from hosttune.kinds import UNITS
+from hosttune.layout.model import Lane
 from hosttune.ledger import Key
 from hosttune.machine import cgroups
 from hosttune.machine.ports import CPUS, Unit
@@ -28,6 +29,7 @@ class Units(Source):
         self.units: dict[str, Unit] = {}
         self.observed: dict[str, ObservedTenant] = {}
         self.populated: list[str] = []
+        self.idle_slices: list[str] = []
         self.silence = ""  # the deadline that systemd has missed, after which it is left alone
         owned = [key.target for key, _ in self.context.ledger.of_kind(UNITS)]
         if self.lane_of:
@@ -46,6 +48,13 @@ class Units(Source):
             ]
         self.units = {**self.machine.units.show([*dict.fromkeys([*self.lane_of, *owned])])}
         self.observed = {name: self._observe(name, unit) for name, unit in self.units.items()}
+        self.idle_slices = [
+            name
+            for lane in layout.lanes
+            for name in lane.units
+            if lane.cpus and name.endswith(".slice") and not self.units[name].cgroup
+        ]
+        self.top_cgroups = files.list(cgroups.ROOT) if self.idle_slices else []
 
     def _observe(self, name: str, unit: Unit) -> ObservedTenant:
         pins = read_pins(self.machine.files, unit)
@@ -89,15 +98,24 @@ class Units(Source):
                 plan.failures.append(Remark(UNITS, failure))
             else:
                 plan.forget |= {Key(UNITS, setting, name) for setting in SETTINGS}
-        slices = [lane.slice for lane in self.context.layout.lanes]
-        empty = set(slices) - set(self.populated)
+        self._note_misspelled_slices(plan)
+        lanes = self.context.layout.lanes
+        empty = {lane.slice for lane in lanes} - set(self.populated)
         plan.tenants = [
             tenant._replace(cpus=EMPTY, running=False) if tenant.key.target in empty else tenant
             for tenant in plan.tenants
         ]
         for name in self.populated:
-            if name not in slices:
-                _hold_orphan(plan, name, self.observed.get(name), slices)
+            if all(name != lane.slice for lane in lanes):
+                _hold_orphan(plan, name, self.observed.get(name), lanes)
+
+    def _note_misspelled_slices(self, plan: Plan) -> None:
+        """systemd accepts any name for a slice, so a slip of the finger pins an empty one."""
+        objections = self._objections()
+        for name in self.idle_slices:
+            if name not in objections and (hint := did_you_mean(name, self.top_cgroups, "")):
+                note = Remark(UNITS, f"nothing runs in {name}; {hint}")
+                plan.note_once(Key(UNITS, CPUS, name), note)
 
     def pin(self, tenant: ObservedTenant, setting: str, value: CpuSet, releases: bool) -> None:
         if self.silence:
@@ -123,18 +141,21 @@ class Units(Source):
 
 
 def _hold_orphan(
-    plan: Plan, name: str, slice_: ObservedTenant | None, slices: Sequence[str]
+    plan: Plan, name: str, slice_: ObservedTenant | None, lanes: Sequence[Lane]
 ) -> None:
     """Releasing the slice of a lane that was renamed would set its jobs loose on every lane."""
     trouble = f"{name} holds processes but belongs to no lane"
-    fix = f"correct their cgroup_parent (the lanes' slices: {', '.join(slices) or 'none'})"
+    slices = ", ".join(lane.slice for lane in lanes) or "none"
+    fix = f"correct their cgroup_parent (the lanes' slices: {slices})"
     releases = [n for n, change in enumerate(plan.changes) if change.key.target == name]
     if not releases or not slice_:
         plan.failures.append(Remark(UNITS, f"{trouble}; {fix}"))
         return
-    for number in releases:
-        reason = f"{trouble}, so it stays where it is until it empties; {fix}"
-        plan.changes[number] = plan.changes[number]._replace(blocked=reason)
     lane, cpus = plan.changes[releases[0]].lane, slice_.pins[CPUS].effective
+    neighbours = " and ".join(other.name for other in lanes if other.cpus & cpus)
+    sharing = f", on the CPUs of lane {neighbours}" if neighbours else ""
+    for number in releases:
+        reason = f"{trouble}, so it stays where it is until it empties{sharing}; {fix}"
+        plan.changes[number] = plan.changes[number]._replace(blocked=reason)
     key = Key(UNITS, CPUS, name)
     plan.tenants.append(Tenant(key, lane, cpus, True, False, slice_.cgroup, is_remembered=True))

@@ -430,3 +430,29 @@ def test_a_snapshot_holds_what_tells_drivers_apart_and_no_serial_number(host, tm
     files = box.recording().files
     assert kept.items() <= files.items()
     assert files[CPUINFO] == "model name\t: Test\nflags\t: cppc\n"
+
+
+@pytest.mark.parametrize("passes", [0, 1])
+@pytest.mark.parametrize(
+    ("driver", "files"), [("amd-pstate-epp", [GOVERNOR, PREFERENCE]), ("acpi-cpufreq", [GOVERNOR])]
+)
+def test_without_the_ledger_revert_restores_what_the_other_cpus_have(host, driver, files, passes):
+    box = host(driver, "governor: performance")
+    first = [*map(box.policies, files)]
+    box.apply()
+    box.put({LEDGER_PATH: None})
+    for _ in range(passes):
+        box.apply()
+    box.run("revert")
+    assert [*map(box.policies, files)] == first
+
+
+def test_a_governor_whose_first_value_is_lost_is_named_until_someone_sets_it(host):
+    box = host("amd-pstate-epp")
+    box.config("lanes: {all: {cores: rest, governor: performance}}")
+    box.apply()
+    box.put({LEDGER_PATH: None})
+    for _ in range(2):
+        assert "the governor is not released" in box.run("revert", code=3).stderr
+    box.set_policies(ALL, GOVERNOR, "powersave")
+    box.run("revert")

@@ -23,6 +23,8 @@ from hosttune.topology import PERFORMANCE, Policy
 
 FILES = {GOVERNOR: GOVERNOR_FILE, PREFERENCE: PREFERENCE_FILE}
 
+FORGOTTEN = "since only the lost ledger knew the first value; set it by hand, or reboot"
+
 
 class PolicyModes(Control):
     kind = FREQUENCY
@@ -49,6 +51,9 @@ class PolicyModes(Control):
         wanted = clocks(lane).governor
         before = self.context.ledger.entries.get(Key(FREQUENCY, GOVERNOR, policy.name))
         if not wanted and not before:
+            return modes.governor
+        if not wanted and before and not before.found:
+            _give_up_governor(plan, policy, is_ours=modes.governor == before.wanted)
             return modes.governor
         if wanted and not modes.takes_governor(wanted):
             return modes.governor  # the layout says that it is absent
@@ -148,6 +153,15 @@ class PolicyModes(Control):
                 detail = errors.get(change.key, f"it reads {value or 'nothing'} after the write")
                 outcomes.append(Outcome(change, Result.FAILED, value, detail))
         return outcomes
+
+
+def _give_up_governor(plan: Plan, policy: Policy, is_ours: bool) -> None:
+    """With no first value to restore, the entry stays until someone else sets a governor."""
+    if is_ours:
+        message = f"the governor is not released, {FORGOTTEN}"
+        plan.failures.append(Remark(FREQUENCY, message, policy.cpus))
+    else:
+        plan.forget.add(Key(FREQUENCY, GOVERNOR, policy.name))
 
 
 def _is_from_another_driver(entry: Entry, policy: Policy, modes: Modes) -> bool:

@@ -2,18 +2,15 @@
 
 from hosttune.change import CONFIG, Remark
 from hosttune.config.model import Config
-from hosttune.cpuset import CpuSet
 from hosttune.kinds import FREQUENCY
 from hosttune.ledger import Entry, Key
 from hosttune.machine.ports import read_text
 from hosttune.machine.sysfs import CPUFREQ, policy_path
-from hosttune.settings.cpufreq.model import CAP, GOVERNOR, Clocks, clocks, with_clocks
-from hosttune.settings.cpufreq.modes import FILES
+from hosttune.settings.cpufreq.model import CAP, GOVERNOR, PREFERENCE, Clocks, clocks, with_clocks
+from hosttune.settings.cpufreq.modes import FILES, FORGOTTEN
 from hosttune.settings.cpufreq.offline import offline_policies
-from hosttune.topology import Topology
+from hosttune.topology import PERFORMANCE, Topology
 from hosttune.views import Loss, Recovered
-
-_FORGOTTEN = "since only the lost ledger knew the first value; set it by hand, or reboot"
 
 
 def loosen(config: Config, merged: Config, topology: Topology) -> Config:
@@ -29,20 +26,21 @@ def recover(loss: Loss) -> Recovered:
     # Policies start alike, so one on which the config sets no mode shows how the others began.
     with_modes = {key.target for key in loss.named if key.setting in FILES}
     untouched = next((p for p in loss.topology.policies if p.name not in with_modes), None)
+
+    def first_value(setting: str) -> str:
+        """Where it is unknown, a preference gets the driver's default, and a governor a failure."""
+        files = loss.machine.files
+        return read_text(files, policy_path(untouched.name, FILES[setting])) if untouched else ""
+
     for key, entry in loss.named.items():
-        if key.setting not in FILES:
-            entries[key] = entry
-        elif untouched:
-            path = policy_path(untouched.name, FILES[key.setting])
-            entries[key] = entry._replace(found=read_text(loss.machine.files, path))
-        elif key.setting == GOVERNOR:
-            cpus = CpuSet.union(p.cpus for p in loss.topology.policies if p.name == key.target)
-            failures.append(Remark(FREQUENCY, f"the governor is not released, {_FORGOTTEN}", cpus))
-        else:
-            entries[key] = entry._replace(found="")  # so that it gets the driver's default
+        is_mode = key.setting in FILES
+        entries[key] = entry._replace(found=first_value(key.setting)) if is_mode else entry
+        if key.setting == GOVERNOR and entry.wanted == PERFORMANCE:  # it overwrote the preference
+            overwritten = entry._replace(found=first_value(PREFERENCE), wanted="", pending="")
+            entries.setdefault(key._replace(setting=PREFERENCE), overwritten)
     lanes = loss.config.lanes if loss.config and loss.is_certain else ()
     if not loss.is_placed and any(clocks(lane).sets_modes for lane in lanes):
-        message = f"governors and energy preferences are not released, {_FORGOTTEN}"
+        message = f"governors and energy preferences are not released, {FORGOTTEN}"
         failures.append(Remark(FREQUENCY, message))
     if any(clocks(lane).max_frequency for lane in lanes):
         for name in offline_policies(loss.topology).keys() & {*loss.machine.files.list(CPUFREQ)}:

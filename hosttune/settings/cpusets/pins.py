@@ -141,5 +141,5 @@ def _judge(
 
 
 def _held_by(parent: str, allowed: CpuSet) -> str:
-    fix = "widen that slice, or start the tenant in its lane's slice"
+    fix = "widen that slice or take it out of its lane, or start the tenant in its lane's slice"
     return f"by {parent}, which allows only {allowed}; {fix}"

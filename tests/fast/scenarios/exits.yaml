@@ -113,3 +113,23 @@ a damaged pause file stops the passes, and blanks nothing:
     says: [16 cores, forgejo-runner, is damaged]
   - run: [resume]
   - "on": {forgejo-runner: "4-15,20-31"}
+
+status and check name what a revert has not released:
+  - do: [[set_online, "0-14,16-30"]]
+    run: [revert]
+    exit: 3
+  - run: [check]
+    exit: 3
+  - run: [status]
+    exit: 3
+
+a ledger without entries is a damaged one:
+  - do: [[put, {/var/lib/hosttune/ledger.json: '{"version": 1}'}]]
+    run: [revert]
+    says: [lost or damaged]
+    caps: {5756452: 0-31}
+
+a pass between the loss of the ledger and a revert does not take hosttune's values for the first:
+  - do: [[put, {/var/lib/hosttune/ledger.json: null}]]
+  - run: [revert]
+    gpus: [[600, false], [600, false]]

@@ -99,3 +99,28 @@ the same holds for a job that no name rule matches, and where the names change p
       - [config, "lanes: {b: {cores: 12-13}, c: {cores: 14-15}, a: {cores: rest, max_frequency: 4 GHz, other_containers: true}}"]
     exit: 3
     says: ["cpus 14-15,30-31: max_frequency 4 GHz -> uncapped (lane c, config) deferred"]
+
+with Docker down, a slice waits until the containers of a new rule can be listed:
+  - do:
+      - [stop_docker]
+      - [put, {/var/lib/hosttune/ledger.json: null, /run/hosttune/ledger-written: null}]
+      - [edit, "    cores: rest\n", "    cores: rest\n    units: [system.slice]\n"]
+    exit: 3
+    says: [may hold containers of lane protected]
+  - exit: 3
+    "on": {system.slice: 0-31}
+
+without the ledger, a renamed lane's slice still keeps its caps, and its neighbours are named:
+  - do: [[start, build, {cgroup_parent: hosttune-ci.slice}]]
+  - do:
+      - [put, {/var/lib/hosttune/ledger.json: null}]
+      - [edit, "  ci:", "  builds:"]
+      - [edit, "cores: 0-3", "cores: 12-15"]
+    exit: 3
+    says: [on the CPUs of lane protected and builds]
+    caps: {4500000: 0-31}
+
+a misspelled slice is pointed out once:
+  - do: [[edit, "    cores: rest\n", "    cores: rest\n    units: [sytem.slice]\n"]]
+    says: ["nothing runs in sytem.slice; did you mean system.slice?"]
+  - log: []
