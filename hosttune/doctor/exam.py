@@ -19,9 +19,7 @@ from hosttune.machine.ports import Container, Machine, Unit
 from hosttune.machine.processes import Processes
 from hosttune.machine.side_by_side import side_by_side
 from hosttune.machine.unit_sources import UnitSources
-from hosttune.settings.cpufreq.model import (
-    clocks,
-)
+from hosttune.settings.cpufreq.config import clocks
 from hosttune.settings.nvidia.config import gpu_configs
 from hosttune.tenants.matching import Matcher
 

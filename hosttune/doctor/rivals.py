@@ -7,10 +7,7 @@ from typing import NamedTuple
 from hosttune.doctor.exam import Exam
 from hosttune.findings import Answers, Finding, systemctl
 from hosttune.machine.unit_sources import in_force
-from hosttune.settings.cpufreq.model import (
-    UNSET,
-    clocks,
-)
+from hosttune.settings.cpufreq.config import UNSET, clocks
 
 
 class Rival(NamedTuple):

@@ -21,10 +21,8 @@ from hosttune.measure.model import (
 )
 from hosttune.measure.owners import Owner, Owners
 from hosttune.settings.cpufreq.binding import outside_limits, ran_past
+from hosttune.settings.cpufreq.config import clocks
 from hosttune.settings.cpufreq.files import read_platform
-from hosttune.settings.cpufreq.model import (
-    clocks,
-)
 from hosttune.topology import Topology
 
 LONGEST_SECONDS = 86400

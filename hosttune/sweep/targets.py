@@ -14,12 +14,9 @@ from hosttune.machine.ports import POWER_LIMIT, Machine
 from hosttune.quantities import format_frequency, format_power, parse_frequency, parse_power
 from hosttune.run.into_lane import enter_lane
 from hosttune.settings.cpufreq import binding
+from hosttune.settings.cpufreq.config import clocks, with_clocks
 from hosttune.settings.cpufreq.files import UNCAPPED, read_cap, read_modes, read_platform
-from hosttune.settings.cpufreq.model import (
-    CAP,
-    clocks,
-    with_clocks,
-)
+from hosttune.settings.cpufreq.model import CAP
 from hosttune.settings.nvidia.config import GpuConfig, gpu_configs, with_gpus
 from hosttune.sweep.model import CPU, GPU, NO_CAP
 from hosttune.tenants.source import require_cpusets

@@ -13,7 +13,7 @@ from hosttune.engine.survey import Request
 from hosttune.machine import cgroups, sysfs
 from hosttune.machine.recorded import RecordedMachine
 from hosttune.settings.cpufreq import files as cpufreq
-from hosttune.settings.cpufreq.model import clocks
+from hosttune.settings.cpufreq.config import clocks
 from tests.fast import machines
 
 LANES = ["a", "b", "c"]

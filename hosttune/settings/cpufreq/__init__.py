@@ -10,9 +10,8 @@ from hosttune.kind import Kind
 from hosttune.kinds import FREQUENCY
 from hosttune.settings.cpufreq import offline, refusals
 from hosttune.settings.cpufreq.caps import Caps
-from hosttune.settings.cpufreq.config import read_clocks
+from hosttune.settings.cpufreq.config import clocks, read_clocks
 from hosttune.settings.cpufreq.files import snapshot_paths
-from hosttune.settings.cpufreq.model import clocks
 from hosttune.settings.cpufreq.modes import PolicyModes
 
 if TYPE_CHECKING:

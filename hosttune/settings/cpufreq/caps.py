@@ -12,6 +12,7 @@ from hosttune.machine.ports import read_text
 from hosttune.machine.sysfs import CPU, policy_path, read_list
 from hosttune.quantities import format_frequency
 from hosttune.settings.cpufreq import binding
+from hosttune.settings.cpufreq.config import clocks
 from hosttune.settings.cpufreq.files import (
     CAP_FILE,
     GOVERNOR_FILE,
@@ -19,11 +20,7 @@ from hosttune.settings.cpufreq.files import (
     read_cap,
     read_platform,
 )
-from hosttune.settings.cpufreq.model import (
-    CAP,
-    Platform,
-    clocks,
-)
+from hosttune.settings.cpufreq.model import CAP, Platform
 from hosttune.settings.cpufreq.offline import offline_entries
 from hosttune.topology import Policy
 

@@ -11,12 +11,9 @@ from hosttune.layout.model import Lane
 from hosttune.ledger import Key
 from hosttune.quantities import format_frequency
 from hosttune.settings.cpufreq import binding
+from hosttune.settings.cpufreq.config import clocks
 from hosttune.settings.cpufreq.files import MAX_PERF_PCT, read_cap, read_modes, read_platform
-from hosttune.settings.cpufreq.model import (
-    CAP,
-    Platform,
-    clocks,
-)
+from hosttune.settings.cpufreq.model import CAP, Platform
 from hosttune.topology import Policy
 
 if TYPE_CHECKING:

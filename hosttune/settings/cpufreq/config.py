@@ -1,13 +1,40 @@
-"""A lane's cpufreq keys, from the text that was typed."""
+"""A lane's cpufreq keys: what they hold, and how they are read from the text that was typed."""
 
 import re
 from collections.abc import Mapping
+from typing import NamedTuple
 
 from hosttune.config.build import Builder
 from hosttune.config.document import Node
+from hosttune.config.model import LaneConfig
 from hosttune.errors import BadValue, quoted
+from hosttune.kinds import FREQUENCY
+from hosttune.layout.model import Lane
 from hosttune.quantities import parse_frequency
-from hosttune.settings.cpufreq.model import Clocks
+
+
+class Clocks(NamedTuple):
+    """A lane's keys of this kind. None leaves a setting alone."""
+
+    max_frequency: int | None = None  # in kHz
+    governor: str | None = None
+    energy_preference: str | None = None
+
+    @property
+    def sets_modes(self) -> bool:
+        return bool(self.governor or self.energy_preference)
+
+
+UNSET = Clocks()
+
+
+def clocks(lane: Lane | LaneConfig | None) -> Clocks:
+    own: Clocks = lane.settings.get(FREQUENCY, UNSET) if lane else UNSET
+    return own
+
+
+def with_clocks(lane: LaneConfig, own: Clocks) -> LaneConfig:
+    return lane._replace(settings={**lane.settings, FREQUENCY: own})
 
 
 def read_clocks(reader: Builder, fields: Mapping[str, Node]) -> Clocks:

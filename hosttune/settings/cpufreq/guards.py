@@ -7,11 +7,9 @@ from hosttune.control import Reasons, Situation
 from hosttune.cpuset import CpuSet
 from hosttune.ledger import Key
 from hosttune.settings.cpufreq.caps import request_of
+from hosttune.settings.cpufreq.config import clocks
 from hosttune.settings.cpufreq.files import read_cap
-from hosttune.settings.cpufreq.model import (
-    CAP,
-    clocks,
-)
+from hosttune.settings.cpufreq.model import CAP
 
 
 def unsafe_moves(situation: Situation, moves: Sequence[Change]) -> Reasons:

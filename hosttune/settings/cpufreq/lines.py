@@ -12,8 +12,9 @@ from hosttune.ledger import Ledger
 from hosttune.machine.ports import Machine
 from hosttune.quantities import format_frequency, rounded_clock
 from hosttune.settings.cpufreq.binding import can_hold, outside_limits, percent_limit
+from hosttune.settings.cpufreq.config import clocks
 from hosttune.settings.cpufreq.files import UNCAPPED, read_limits, read_platform
-from hosttune.settings.cpufreq.model import CAP, clocks
+from hosttune.settings.cpufreq.model import CAP, PREFERENCE
 from hosttune.topology import Policy, Topology
 from hosttune.views import (
     BAD,
@@ -27,6 +28,10 @@ from hosttune.views import (
     Row,
     StatusPart,
 )
+
+_JSON_NAMES = {CAP: "max_frequency_khz"}
+_LABELS = {PREFERENCE: "energy"}
+_SWITCH_WORDS = {True: "on", False: "off"}
 
 
 class _OddLimit(NamedTuple):
@@ -48,12 +53,8 @@ def status(situation: Situation, differences: Sequence[Change]) -> StatusPart:
         is_held |= bool(odd)
         lanes[lane.name] = LaneStatus(
             first_rows=[*_cap_rows(lane, policies, odd, platform.max_perf_pct)],
-            rows=[*_mode_rows(lane, differences)],
-            fields={
-                "max_frequency_khz": own.max_frequency,
-                "governor": own.governor,
-                "energy_preference": own.energy_preference,
-            },
+            rows=[*_other_rows(lane, differences)],
+            fields={_JSON_NAMES.get(key, key): value for key, value in own._asdict().items()},
         )
     return StatusPart(
         lanes=lanes,
@@ -104,13 +105,14 @@ def _peak(policies: Sequence[Policy], percent: int) -> str:
     return f"peak {format_frequency(round(peak, -4))}{why}"
 
 
-def _mode_rows(lane: Lane, differences: Sequence[Change]) -> Iterator[Row]:
-    own = clocks(lane)
-    settings = {"governor": own.governor, "energy": own.energy_preference}
-    yield from ((label, "", value) for label, value in settings.items() if value)
+def _other_rows(lane: Lane, differences: Sequence[Change]) -> Iterator[Row]:
+    for key, value in clocks(lane)._asdict().items():
+        if key != CAP and value is not None:
+            yield _LABELS.get(key, key), "", _SWITCH_WORDS.get(value, str(value))
     for change in differences:
-        if change.lane == lane.name and change.key.kind == FREQUENCY and change.key.setting != CAP:
-            yield "differs", ODD, f"{change.key.setting} is {change.old} on CPUs {change.cpus}"
+        cpus = change.cpus & lane.cpus
+        if cpus and change.key.kind == FREQUENCY and change.key.setting != CAP:
+            yield "differs", ODD, f"{change.key.setting} is {change.old} on CPUs {cpus}"
 
 
 def propose(machine: Machine, topology: Topology) -> Proposals:

@@ -1,10 +1,7 @@
-"""What a lane asks of cpufreq, and what a driver offers."""
+"""What a cpufreq driver offers."""
 
 from typing import NamedTuple
 
-from hosttune.config.model import LaneConfig
-from hosttune.kinds import FREQUENCY
-from hosttune.layout.model import Lane
 from hosttune.topology import PERFORMANCE
 
 POWERSAVE = "powersave"
@@ -12,30 +9,6 @@ GOVERNORS = (PERFORMANCE, POWERSAVE, "schedutil", "ondemand", "conservative", "u
 PREFERENCES = (PERFORMANCE, "balance_performance", "balance_power", "power")
 
 CAP, GOVERNOR, PREFERENCE = "max_frequency", "governor", "energy_preference"
-
-
-class Clocks(NamedTuple):
-    """A lane's keys of this kind. None leaves a setting alone."""
-
-    max_frequency: int | None = None  # in kHz
-    governor: str | None = None
-    energy_preference: str | None = None
-
-    @property
-    def sets_modes(self) -> bool:
-        return bool(self.governor or self.energy_preference)
-
-
-UNSET = Clocks()
-
-
-def clocks(lane: Lane | LaneConfig | None) -> Clocks:
-    own: Clocks = lane.settings.get(FREQUENCY, UNSET) if lane else UNSET
-    return own
-
-
-def with_clocks(lane: LaneConfig, own: Clocks) -> LaneConfig:
-    return lane._replace(settings={**lane.settings, FREQUENCY: own})
 
 
 class Modes(NamedTuple):

@@ -10,14 +10,9 @@ from hosttune.layout.model import Lane
 from hosttune.ledger import Entry, Key
 from hosttune.machine.sysfs import policy_path
 from hosttune.settings.cpufreq.binding import holds_the_minimum
+from hosttune.settings.cpufreq.config import clocks
 from hosttune.settings.cpufreq.files import GOVERNOR_FILE, PREFERENCE_FILE, read_modes
-from hosttune.settings.cpufreq.model import (
-    GOVERNOR,
-    POWERSAVE,
-    PREFERENCE,
-    Modes,
-    clocks,
-)
+from hosttune.settings.cpufreq.model import GOVERNOR, POWERSAVE, PREFERENCE, Modes
 from hosttune.settings.cpufreq.offline import offline_entries
 from hosttune.topology import PERFORMANCE, Policy
 

@@ -6,7 +6,8 @@ from hosttune.kinds import FREQUENCY
 from hosttune.ledger import Entry, Key
 from hosttune.machine.ports import read_text
 from hosttune.machine.sysfs import CPUFREQ, policy_path
-from hosttune.settings.cpufreq.model import CAP, GOVERNOR, PREFERENCE, Clocks, clocks, with_clocks
+from hosttune.settings.cpufreq.config import Clocks, clocks, with_clocks
+from hosttune.settings.cpufreq.model import CAP, GOVERNOR, PREFERENCE
 from hosttune.settings.cpufreq.modes import FILES, FORGOTTEN
 from hosttune.settings.cpufreq.offline import offline_policies
 from hosttune.topology import PERFORMANCE, Topology

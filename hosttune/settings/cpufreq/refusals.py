@@ -11,18 +11,13 @@ from hosttune.layout.model import Lane
 from hosttune.ledger import Key
 from hosttune.quantities import format_frequency
 from hosttune.settings.cpufreq.binding import cannot_bind
+from hosttune.settings.cpufreq.config import Clocks, clocks
 from hosttune.settings.cpufreq.files import read_modes
-from hosttune.settings.cpufreq.model import (
-    CAP,
-    GOVERNOR,
-    GOVERNORS,
-    PREFERENCE,
-    PREFERENCES,
-    Clocks,
-    Modes,
-    clocks,
-)
+from hosttune.settings.cpufreq.model import CAP, GOVERNOR, GOVERNORS, PREFERENCE, PREFERENCES, Modes
 from hosttune.topology import PERFORMANCE, Policy, Topology
+
+# The threads of a core share one clock, so a limit on one thread alone would not bind.
+_OF_A_CORE = [key for key in Clocks._fields if key not in (GOVERNOR, PREFERENCE)]
 
 
 def judge(inquiry: Inquiry) -> Verdict:
@@ -67,15 +62,17 @@ def _no_driver(lane: Lane, config: LaneConfig, cpus: CpuSet) -> Iterator[Problem
             yield Problem(f"CPUs {cpus} have no cpufreq driver", fix, config.places[setting])
 
 
+def was_applied(inquiry: Inquiry) -> bool:
+    """The mark outlasts a reboot, which is how a driver's mode most often changes."""
+    return inquiry.ledger.header.validated.endswith(inquiry.config.digest)
+
+
 def _was_offered(inquiry: Inquiry, lane: Lane, key: Key) -> bool:
     """A change of the driver's mode must not cost the host its caps and pins."""
     value, ledger = getattr(clocks(lane), key.setting), inquiry.ledger
     was_set = key in ledger.entries and ledger.entries[key].wanted == value
-    # The mark outlasts a reboot, which is how a driver's mode most often changes.
-    was_applied = ledger.header.validated.endswith(inquiry.config.digest)
-    return (was_set or was_applied) and value in (
-        GOVERNORS if key.setting == GOVERNOR else PREFERENCES
-    )
+    is_known = value in (GOVERNORS if key.setting == GOVERNOR else PREFERENCES)
+    return is_known and (was_set or was_applied(inquiry))
 
 
 def _split_groups(
@@ -84,7 +81,7 @@ def _split_groups(
     """CPUs that clock together must be set alike. One problem for each lane and setting."""
     lane_of = {cpu: lane for lane in lanes for cpu in lane.cpus | lane.offline}
     groups: list[tuple[CpuSet, str, Sequence[str]]] = [
-        *((core.cpus, "are threads of one core", [CAP]) for core in topology.cores),
+        *((core.cpus, "are threads of one core", _OF_A_CORE) for core in topology.cores),
         *(
             (policy.cpus, "share one cpufreq policy", Clocks._fields)
             for policy in topology.policies
