@@ -1,21 +1,18 @@
 """hosttune beside tuned and `docker update`, in the lab's guest. Every figure is a ratio."""
 
-import json
 import os
 import statistics
 import sys
 import time
 
 from tests.bench.figures import Figures
-from tests.vm.guest import CPUFREQ, PROJECT, Guest, lab
-from tests.vm.hosts import CAP_KHZ, PYTHON, capped, config, unit_property
+from tests.bench.quiet_pass import medians, quiet_pass, tuned_holding_the_caps
+from tests.vm.guest import PROJECT, Guest, lab
+from tests.vm.hosts import PYTHON, config, unit_property
 
 DAEMON = "hosttune-daemon.service"
 STARTS = 50
 IDLE_SECONDS = 120  # a whole period of the timer, and of the daemon's visits to the GPUs
-PROFILE = "[sysfs]\n" + "".join(
-    f"{CPUFREQ}/policy{n}/scaling_max_freq={CAP_KHZ}\n" for n in range(2, 8)
-)
 # The pin is when the kernel shows it. `read -t` waits without loading the guest with a process.
 START_TO_PIN = f"""
 docker events --filter event=start \\
@@ -43,33 +40,15 @@ rm /tmp/id-*
 """
 
 
-def medians(guest, *commands):
-    """Taken in turns, so that a busy moment costs each of them alike."""
-    quoted = " ".join(f"'{command}'" for command in commands)
-    once = f"hyperfine -N --warmup 1 --runs 3 --export-json /tmp/times {quoted} >&2; cat /tmp/times"
-    rounds = [json.loads(guest.sh(once, timeout=600).stdout)["results"] for _ in range(7)]
-    return [
-        statistics.median(t for r in results for t in r["times"])
-        for results in zip(*rounds, strict=True)
-    ]
-
-
 def resident(guest, unit):
     pid = unit_property(guest, unit, "MainPID")
     return int(guest.sh(f"grep VmRSS /proc/{pid}/status").stdout.split()[1])
 
 
 def beside_tuned(figures, guest):
-    guest.write("/etc/tuned/profiles/lab-caps/tuned.conf", PROFILE)
-    try:
-        guest.sh("systemctl start tuned; tuned-adm profile lab-caps")
-        guest.becomes(guest.caps, capped(*range(2, 8)))
+    with tuned_holding_the_caps(guest):
         guest.config(config("[0]", containers=False))
         guest.hosttune("apply")
-        imports = f'{PYTHON} -c "import yaml, json, hashlib"'
-        ours, theirs, floor = medians(guest, "hosttune apply", "tuned-adm verify", imports)
-        detail = f"importing its libraries alone: {floor / theirs:.2f}"
-        figures.add("quiet apply / tuned-adm verify", ours / theirs, 1, detail)
         bare, *others = medians(guest, f"{PYTHON} -c pass", "hosttune --help", "hosttune get ci")
         for name, seconds in zip(("--help", "get"), others, strict=True):
             figures.add(f"{name} / bare Python", seconds / bare, 10)
@@ -84,10 +63,6 @@ def beside_tuned(figures, guest):
             guest.sh(f"systemctl restart {DAEMON}; sleep 10")
             ours = resident(guest, DAEMON)
             figures.add(f"daemon's memory / tuned's, {name}", ours / tuned, target, f"{ours} kB")
-    finally:
-        guest.sh(
-            "tuned-adm off; systemctl stop tuned; rm -r /etc/tuned/profiles/lab-caps", check=False
-        )
 
 
 def start_to_pin(figures, guest):
@@ -144,8 +119,9 @@ if __name__ == "__main__":
     results, keep = Figures(), os.environ.get("LAB_KEEP") == "1"
     try:
         lab("up")
-        lab("sync" if keep else "install", PROJECT)
-        for benchmark in (beside_tuned, start_to_pin, born_in_the_slice, idle):
+        is_installed = not Guest().sh("test -x /opt/hosttune/bin/hosttune", False).returncode
+        lab("sync" if keep and is_installed else "install", PROJECT)
+        for benchmark in (quiet_pass, beside_tuned, start_to_pin, born_in_the_slice, idle):
             if benchmark.__name__ in (sys.argv[1:] or [benchmark.__name__]):
                 lab_guest = Guest()
                 lab_guest.reset()

@@ -1,12 +1,10 @@
 """A quiet `hosttune apply` against `tuned-adm verify`, in the lab's guest."""
 
 import json
-import os
 import statistics
 from contextlib import contextmanager
 
-from tests.bench.figures import Figures
-from tests.vm.guest import CPUFREQ, PROJECT, Guest, lab
+from tests.vm.guest import CPUFREQ
 from tests.vm.hosts import CAP_KHZ, apply, capped, config
 
 CAPPED_CPUS = range(2, 8)
@@ -57,18 +55,3 @@ def quiet_pass(figures, guest):
         compare(figures, guest, name, config("[0]", gpus=True), target=1.5, aim=1)
         assert [guest.container_cpus(name) for name in ("web", *JOBS)] == ["0-1", *["2-7"] * 4]
         assert [guest.gpu(0), guest.gpu(1)] == [(400, True)] * 2
-
-
-if __name__ == "__main__":
-    results, keep = Figures(), os.environ.get("LAB_KEEP") == "1"
-    try:
-        lab("up")
-        lab_guest = Guest()
-        is_installed = not lab_guest.sh("test -x /opt/hosttune/bin/hosttune", False).returncode
-        lab("sync" if keep and is_installed else "install", PROJECT)
-        lab_guest.reset()
-        quiet_pass(results, lab_guest)
-    finally:
-        if not keep:
-            lab("down")
-    results.exit()
