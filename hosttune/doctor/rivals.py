@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from hosttune.doctor.exam import Exam
 from hosttune.findings import Answers, Finding, systemctl
-from hosttune.machine.unit_sources import in_force
+from hosttune.machine.unit_sources import in_force, start_commands
 from hosttune.settings.cpufreq.config import UNSET, clocks
 
 
@@ -25,7 +25,8 @@ def _sets_frequency(exam: Exam) -> bool:
 def _profiles_reach_cpus(exam: Exam) -> bool:
     """It has drivers for amd-pstate and intel_pstate, which --block-driver switches off."""
     directives = in_force(exam.sources.directives("power-profiles-daemon.service"))
-    words = " ".join(d.value for d in directives if d.key == "ExecStart").replace("=", " ").split()
+    arguments = (word for command in start_commands(directives) for word in command)
+    words = [part for word in arguments for part in word.split("=")]
     blocked = {word for before, word in pairwise(words) if before == "--block-driver"}
     drivers = {policy.driver for policy in exam.topology.policies}
     in_use = {"amd_pstate" if name.startswith("amd") else "intel_pstate" for name in drivers}

@@ -7,12 +7,13 @@ from hosttune.cpuset import EMPTY, CpuSet
 from hosttune.engine.inputs import known_topology
 from hosttune.engine.store import Store
 from hosttune.init.ranking import Ranking, read_ranking
-from hosttune.init.tenants import FoundContainer, FoundUnit, TenantReader, lane_of_slice
+from hosttune.init.tenants import FoundContainer, FoundUnit, TenantReader
 from hosttune.kinds import load_all
 from hosttune.machine import cgroups
 from hosttune.machine.ports import CPUS, Files, Machine
 from hosttune.settings.cpufreq.files import read_firmware_limit, read_limits, read_platform
 from hosttune.settings.cpufreq.model import Platform
+from hosttune.tenants.matching import lane_of_slice
 from hosttune.topology import Policy, Topology
 from hosttune.views import Proposals
 

@@ -12,7 +12,7 @@ from hosttune.machine import cgroups
 from hosttune.machine.if_present import containers_if_any
 from hosttune.machine.ports import CPUS, Container, Machine, Unit
 from hosttune.machine.side_by_side import side_by_side
-from hosttune.tenants.matching import lane_of_slice as lane_of_slice
+from hosttune.tenants.matching import lane_of_slice
 
 _NO_CPUSETS = "Pinning needs cgroup v2 with the cpuset controller"
 _OUR_UNITS = r"hosttune(-daemon|-early)?\.service|hosttune(-.*)?\.slice"

@@ -1,10 +1,22 @@
 """Which containers a `systemctl daemon-reload` could cut off from their GPUs."""
 
 from collections.abc import Iterable
+from typing import NamedTuple
 
 from hosttune.errors import Incomplete
 from hosttune.machine import cgroups, container_gpus
 from hosttune.machine.ports import Container, Files, Machine
+
+
+class Foreign(NamedTuple):
+    """A container of an engine that hosttune does not talk to."""
+
+    engine: str
+    id: str
+
+    @property
+    def name(self) -> str:
+        return f"{self.engine} container {self.id[:12]}"
 
 
 def legacy_gpu_containers(machine: Machine) -> list[str]:
@@ -16,14 +28,14 @@ def legacy_gpu_containers(machine: Machine) -> list[str]:
         any_running = any(cgroups.container_scopes(machine.files))
         return [f"unknown ({error.problems[0].what})"] if any_running else []
     names = sorted(each.name for each in inspected if container_gpus.is_cut_off_by_reload(each))
-    return names + foreign_gpu_containers(machine.files, running)
+    return names + [each.name for each in foreign_gpu_containers(machine.files, running)]
 
 
-def foreign_gpu_containers(files: Files, known: Iterable[Container]) -> list[str]:
+def foreign_gpu_containers(files: Files, known: Iterable[Container]) -> list[Foreign]:
     """A reload reaches every engine's containers, and hosttune talks to one engine only."""
     ids = {container.id for container in known}
     return sorted(
-        f"{'Podman' if '/libpod-' in cgroup else 'Docker'} container {container_id[:12]}"
+        Foreign("Podman" if "/libpod-" in cgroup else "Docker", container_id)
         for cgroup, container_id in cgroups.container_scopes(files)
         if container_id not in ids and container_gpus.may_use_gpu(files, cgroup)
     )

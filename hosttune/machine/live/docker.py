@@ -35,9 +35,9 @@ class Engine:
             or f"unix://{_DOCKER_SOCKETS[0]}"
         )
         self.socket = os.path.normpath("/" + self.host.removeprefix("unix://").lstrip("/"))
-        is_podman = "podman" in os.path.realpath(self.socket)
-        self.name = "Podman" if is_podman else "Docker"
-        self.scope_prefix = "libpod-" if is_podman else "docker-"
+        self.is_podman = "podman" in os.path.realpath(self.socket)
+        self.name = "Podman" if self.is_podman else "Docker"
+        self.scope_prefix = "libpod-" if self.is_podman else "docker-"
         self._api: Api | None = None
         self._streaming = False
         self._has_missed = self._is_given_up = False
@@ -65,13 +65,13 @@ class Engine:
                 raise
         if details["State"].get("Status") in ("removing", "dead"):
             return None
-        access = container_gpus.read(self.files, details, runs_hooks=self.name == "Podman")
+        access = container_gpus.read(self.files, details, runs_hooks=self.is_podman)
         return _inspected(details, self._cgroup(details), access)
 
     def pin(self, container_id: str, setting: str, value: CpuSet) -> None:
         update: dict[str, Any] = {"CpusetCpus" if setting == CPUS else "CpusetMems": str(value)}
         with self._calling() as (api, seconds):
-            if self.name == "Podman":
+            if self.is_podman:
                 # Podman takes a missing restart policy for "none".
                 host = api.get(f"/containers/{container_id}/json", seconds)["HostConfig"]
                 if policy := host.get("RestartPolicy"):
@@ -108,7 +108,7 @@ class Engine:
         if not os.path.exists(self.socket):
             fix = f"start it, or set DOCKER_HOST to its socket in {ENVIRONMENT_FILE}"
             raise Incomplete(f"{self.name} is not running: {self.socket} does not exist", fix)
-        if self.socket in _DOCKER_SOCKETS and self.name == "Docker" and self.units.available:
+        if self.socket in _DOCKER_SOCKETS and not self.is_podman and self.units.available:
             if not self._api:
                 _import_client_meanwhile()
             # Connecting while systemd holds the socket would start Docker.
@@ -167,7 +167,7 @@ class Engine:
             parts = line.removeprefix("0::").split("/")
             own = next((n for n, part in enumerate(parts) if details["Id"] in part), None)
             if line.startswith("0::") and own:
-                crun_child = self.name == "Podman" and parts[own + 1 : own + 2] == ["container"]
+                crun_child = self.is_podman and parts[own + 1 : own + 2] == ["container"]
                 return "/".join(parts[: own + 1 + crun_child])
         # Where the host's processes can be seen, a missing one has just ended.
         if details["State"].get("Pid") and "init.scope" not in read_text(

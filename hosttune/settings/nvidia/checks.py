@@ -11,9 +11,9 @@ from hosttune.errors import Incomplete, listed
 from hosttune.findings import Answers, Finding, Skipped, edit, sudo, systemctl
 from hosttune.machine import cgroups, container_gpus, pci
 from hosttune.machine.ports import CPUS, Container
-from hosttune.machine.unit_sources import in_force
+from hosttune.machine.unit_sources import in_force, words_of
 from hosttune.settings.nvidia.config import gpu_configs
-from hosttune.tenants.reload_guard import foreign_gpu_containers
+from hosttune.tenants.reload_guard import Foreign, foreign_gpu_containers
 
 if TYPE_CHECKING:
     from hosttune.doctor.exam import Exam
@@ -24,28 +24,25 @@ _OFF, _ON = "--no-persistence-mode", "--persistence-mode"
 
 
 def cut_off_by_reload(exam: Exam) -> list[str]:
-    known = exam.engine.containers
-    return [each.name for each in exam.running if container_gpus.is_cut_off_by_reload(each)] + (
-        foreign_gpu_containers(exam.files, known) if _sees_all(exam) else []
-    )
+    own = filter(container_gpus.is_cut_off_by_reload, exam.running)
+    return [each.name for each in own] + [each.name for each in _foreign(exam)]
 
 
-def _sees_all(exam: Exam) -> bool:
-    """Only then is a container that the engine did not list another engine's."""
-    return exam.is_live and not exam.engine.unread
+def _foreign(exam: Exam) -> list[Foreign]:
+    """A container that the engine did not list is another's only if the engine was fully read."""
+    sees_all = exam.is_live and not exam.engine.unread
+    return foreign_gpu_containers(exam.files, exam.engine.containers) if sees_all else []
 
 
 def legacy_gpu(exam: Exam) -> Answers:
     exam.require_systemd()
-    for name in (
-        foreign_gpu_containers(exam.files, exam.engine.containers) if _sees_all(exam) else ()
-    ):
+    for foreign in _foreign(exam):
         yield Finding(
-            name,
-            f"{name} has a GPU, and hosttune cannot ask that engine how it got it",
+            foreign.name,
+            f"{foreign.name} has a GPU, and hosttune cannot ask that engine how it got it",
             "if it came through the legacy hook, a `systemctl daemon-reload` can take it away",
             "see that the container was started with --device=nvidia.com/gpu=...",
-            sudo("podman" if "Podman" in name else "docker", "ps"),
+            sudo(foreign.engine.lower(), "ps"),
         )
     yield from exam.require_engine()
     for container in filter(container_gpus.is_cut_off_by_reload, exam.running):
@@ -69,7 +66,7 @@ def persistence_off(exam: Exam) -> Answers:
     unit = f"{PERSISTENCED}.service"
     has_unit = exam.machine.units.available and exam.sources.fragment(unit)
     directives = in_force(exam.sources.directives(unit)) if has_unit else []
-    starts = [d for d in directives if d.key == "ExecStart" and _switches_off(d.value.split())]
+    starts = [d for d in directives if d.key == "ExecStart" and _switches_off(words_of(d.value))]
     running = [*exam.processes.named(PERSISTENCED)]
     why = (
         "each time it starts it switches persistence off, and until the next pass an idle card "
@@ -91,7 +88,7 @@ def persistence_off(exam: Exam) -> Answers:
 
 def _switches_off(words: Sequence[str]) -> bool:
     """The last of the two options counts."""
-    return [word for word in (w.strip("\"'") for w in words) if word in (_ON, _OFF)][-1:] == [_OFF]
+    return [word for word in words if word in (_ON, _OFF)][-1:] == [_OFF]
 
 
 def _will_run(exam: Exam, unit: str) -> bool:
