@@ -1,7 +1,6 @@
 """Containers as tenants."""
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from copy import copy
 
 from hosttune.change import Plan, Remark, Tenant
 from hosttune.control import Context
@@ -70,6 +69,8 @@ class Containers(Source):
         return {
             container_id
             for name in slices
+            # With every slice empty, a pass never has to import the engine's client.
+            if cgroups.populated(files, cgroups.slice_cgroup(name))
             for container_id in cgroups.containers_in(
                 files, name, self.machine.containers.scope_prefix
             )
@@ -121,6 +122,8 @@ class Containers(Source):
         }
         if not moved:
             return
+        from copy import copy
+
         ledger = copy(self.context.ledger)
         ledger.entries = {key: e for key, e in ledger.entries.items() if key not in moved}
         for old, new in moved.items():
