@@ -215,6 +215,19 @@ def test_the_daemon_leaves_a_card_alone_and_restores_it_once_the_sweep_is_dead(h
     host.run(*GPU, "450W", *BENCH)
 
 
+def test_a_killed_sweep_leaves_a_card_to_go_back_to_the_limit_that_it_had(host):
+    def die():
+        del host.files.texts[f"/proc/{os.getpid()}/stat"]
+        apply(host, Request(str(host.config_path)), lambda *_: None)
+        seen.append(cards(host)[0])
+        return 1, 0, ""
+
+    host.gpus.write({0: [("power_limit", 450_000), ("persistence", True)]})
+    seen, host.behave = [], die
+    host.run(*GPU, "500W", *BENCH)
+    assert seen == [(450, True)]
+
+
 def set_temperature(host, celsius):
     host.celsius = lambda: celsius
 
