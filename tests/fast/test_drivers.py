@@ -1,6 +1,7 @@
 """What differs between cpufreq drivers and kernels, through the command line and the files."""
 
 import json
+from functools import partial
 
 import pytest
 
@@ -9,51 +10,28 @@ from hosttune.machine.ports import LEDGER_PATH
 from hosttune.machine.sysfs import CPU, CPUFREQ, CPUINFO, INTEL_PSTATE, RELEASE, read_topology
 from hosttune.settings.cpufreq.files import MAX_PERF_PCT, UNCAPPED
 from tests import contract
-from tests.fast.box import Box, cli
-from tests.fast.machines import EVERY_PREFERENCE, driver_files, machine
-
-PEAK, ALL = 5_000_000, "0-7"
-TABLE = (1_500_000, 1_900_000, 2_400_000)
-CAP, GOVERNOR = "scaling_max_freq", "scaling_governor"
-PREFERENCE = "energy_performance_preference"
-BOOST, NO_TURBO = f"{CPUFREQ}/boost", f"{INTEL_PSTATE}/no_turbo"
+from tests.fast.box import cli
+from tests.fast.driver_hosts import (
+    ALL,
+    BOOST,
+    CAP,
+    GOVERNOR,
+    NO_TURBO,
+    PEAK,
+    PREFERENCE,
+    about_cpus,
+    driver_host,
+    each,
+    set_lane,
+    start_driver,
+    status,
+)
+from tests.fast.machines import EVERY_PREFERENCE
 
 
 @pytest.fixture
 def host(tmp_path):
-    """host(driver, keys): eight cores of one thread, and a lane `ci` on 4-7 with these keys."""
-
-    def make(driver, keys="", files=None):
-        steps = TABLE if driver == "acpi-cpufreq" else ()
-        box = Box(tmp_path, machine(8, threads=1, steps=steps))
-        start_driver(box, driver)
-        box.put(files or {})
-        set_lane(box, keys)
-        return box
-
-    return make
-
-
-def start_driver(box, driver):
-    cap = TABLE[-1] if driver == "acpi-cpufreq" else PEAK
-    for file, value in (driver_files(driver) | {CAP: cap}).items():
-        box.set_policies(ALL, file, value)
-
-
-def set_lane(box, keys):
-    box.config(f"lanes: {{protected: {{cores: 0-3}}, ci: {{cores: rest, {keys}}}}}")
-
-
-def each(file, values):
-    return {f"{CPUFREQ}/policy{cpu}/{file}": value for cpu, value in enumerate(values)}
-
-
-def about_cpus(lines):
-    return [line for line in lines if ".slice" not in line]
-
-
-def status(box, code=0):
-    return " ".join(box.run("status", code=code).stdout.split())
+    return partial(driver_host, tmp_path)
 
 
 def doctor_findings(box, check):

@@ -159,3 +159,73 @@ def test_settings_reach_the_registers_and_come_back(guest, driver):
     apply(guest)
     holds(lanes)
     assert apply(guest) == []
+
+
+def boost_config(guest, fast, ci):
+    guest.config(
+        f"version: 1\nlanes:\n  fast: {{cores: 0-1, governor: performance, boost: {fast}}}\n"
+        f"  ci: {{cores: [2], governor: performance, boost: {ci}}}\n"
+        f"  quiet: {{cores: [3], governor: performance, boost: {ci}, max_frequency: 3.4 GHz}}\n"
+    )
+
+
+def boost_holds(guest, driver, switches, unboosted):
+    """The lab lacks the register in which acpi-cpufreq keeps boost, so only its files tell."""
+    wanted = ceilings_with(driver, (6, 7))
+    if driver != ACPI:
+        wanted = [min(n, NOMINAL) if cpu in unboosted else n for cpu, n in enumerate(wanted)]
+    guest.becomes(lambda: ceilings(guest, driver), wanted, timeout=20)
+    assert (
+        "".join(guest.sh(f"cat {CPUFREQ}/boost {CPUFREQ}/policy*/boost").stdout.split()) == switches
+    )
+
+
+@pytest.mark.parametrize("driver", REAL_DRIVERS)
+def test_boost_is_switched_for_each_policy(guest, driver):
+    # `revert` restores the governor, and only under this one is acpi-cpufreq's step its limit.
+    guest.sh(f"labdriver {driver}; echo performance | tee {CPUFREQ}/policy*/scaling_governor")
+    boost_config(guest, fast="none", ci=False)
+    assert "cpus 4-5: boost on -> off (lane ci, config)" in apply(guest)
+    boost_holds(guest, driver, "1" + "11110000", range(4, 8))
+    assert apply(guest) == []
+
+    guest.sh(f"echo 0 >{CPUFREQ}/boost; echo 1 >{CPUFREQ}/boost")
+    assert "cpus 4-5: boost on -> off (lane ci, drift)" in apply(guest)
+    boost_holds(guest, driver, "1" + "11110000", range(4, 8))
+
+    set_online(guest, False, 5, 7)
+    set_online(guest, True, 5, 7)
+    apply(guest)
+    boost_holds(guest, driver, "1" + "11110000", range(4, 8))
+
+    boost_config(guest, fast=False, ci="none")
+    apply(guest)
+    boost_holds(guest, driver, "1" + "00001111", range(4))
+    assert apply(guest) == []
+
+    guest.hosttune("revert")
+    guest.becomes(lambda: ceilings(guest, driver), ceilings_with(driver, ()), timeout=20)
+    assert guest.sh(f"cat {CPUFREQ}/policy*/boost").stdout.split() == ["1"] * 8
+
+
+@pytest.mark.parametrize("driver", [EPP, ACPI])
+def test_one_boost_switch_is_refused_to_lanes_that_disagree(guest, driver):
+    """Hiding the policies' own switches leaves the single one of an older kernel."""
+    own = f"{CPUFREQ}/policy*/boost"
+    guest.sh(f"labdriver {driver}; for file in {own}; do mount --bind /dev/null $file; done")
+    try:
+        boost_config(guest, fast=True, ci=False)
+        refused = guest.sh("hosttune apply", check=False)
+        assert refused.returncode == 2 and "has one boost switch for all CPUs" in refused.stderr
+        assert guest.sh(f"cat {CPUFREQ}/boost").stdout.strip() == "1"
+
+        boost_config(guest, fast=False, ci=False)
+        assert "cpus 0-7: boost on -> off (config)" in apply(guest)
+        boost_holds(guest, driver, "0", range(8))
+        assert apply(guest) == []
+
+        boost_config(guest, fast="none", ci="none")
+        apply(guest)
+        boost_holds(guest, driver, "1", ())
+    finally:
+        guest.sh(f"umount {own}")

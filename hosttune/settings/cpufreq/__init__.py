@@ -10,7 +10,7 @@ from hosttune.kind import Kind
 from hosttune.kinds import FREQUENCY
 from hosttune.settings.cpufreq import offline, refusals
 from hosttune.settings.cpufreq.caps import Caps
-from hosttune.settings.cpufreq.config import clocks, read_clocks
+from hosttune.settings.cpufreq.config import BOOST, clocks, read_clocks
 from hosttune.settings.cpufreq.files import snapshot_paths
 from hosttune.settings.cpufreq.modes import PolicyModes
 
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from hosttune.change import Change, Outcome, Remark
     from hosttune.config.build import Builder
     from hosttune.config.document import Node
-    from hosttune.config.model import Config
+    from hosttune.config.model import Config, LaneConfig
     from hosttune.control import Context, Control, Inquiry, Reasons, Situation
     from hosttune.doctor.exam import Exam
     from hosttune.findings import Answers
@@ -38,13 +38,27 @@ class Frequency(Kind):
         return read_clocks(reader, fields)
 
     def judge(self, inquiry: Inquiry) -> Verdict:
-        return refusals.judge(inquiry)
+        verdict = refusals.judge(inquiry)
+        if not _names_boost(inquiry.config.lanes):
+            return verdict
+        from hosttune.settings.cpufreq import boost
+
+        more = boost.judge(inquiry)
+        return Verdict([*verdict.refusals, *more.refusals], [*verdict.absent, *more.absent])
 
     def review(self, inquiry: Inquiry) -> Verdict:
-        return Verdict(absent=[*refusals.unbound_caps(inquiry)])
+        from hosttune.settings.cpufreq import boost
+
+        return Verdict(absent=[*refusals.unbound_caps(boost.as_configured(inquiry))])
 
     def controls(self, machine: Machine, context: Context) -> Sequence[Control]:
-        return [PolicyModes(machine, context), Caps(machine, context)]
+        modes = PolicyModes(machine, context)
+        if not _names_boost(context.layout.lanes) and not _holds_boost(context.ledger):
+            return [modes, Caps(machine, context)]
+        from hosttune.settings.cpufreq.boost import Boost
+
+        boost = Boost(machine, context)
+        return [modes, boost, Caps(machine, context, boost)]
 
     def defers(
         self,
@@ -66,14 +80,14 @@ class Frequency(Kind):
         return offline.leftovers(context, entries)
 
     def loosen(self, config: Config, merged: Config, topology: Topology) -> Config:
-        from hosttune.settings.cpufreq import recovery
+        from hosttune.settings.cpufreq import boost, recovery
 
-        return recovery.loosen(config, merged, topology)
+        return boost.loosen(config, recovery.loosen(config, merged, topology), topology)
 
     def recover(self, loss: Loss) -> Recovered:
-        from hosttune.settings.cpufreq import recovery
+        from hosttune.settings.cpufreq import boost, recovery
 
-        return recovery.recover(loss)
+        return recovery.recover(loss._replace(named=boost.recover(loss.named)))
 
     def snapshot_paths(self, files: Files) -> Iterable[str]:
         return snapshot_paths(files)
@@ -91,9 +105,12 @@ class Frequency(Kind):
         return lines.status(situation, differences)
 
     def propose(self, machine: Machine, topology: Topology) -> Proposals:
-        from hosttune.settings.cpufreq import lines
+        from hosttune.settings.cpufreq import boost, lines
 
-        return lines.propose(machine, topology)
+        caps = lines.propose(machine, topology)
+        return caps._replace(
+            for_lane=lambda lane: [*caps.for_lane(lane), *boost.propose(lane, topology)]
+        )
 
     def checks(self) -> Mapping[str, Callable[[Exam], Answers]]:
         from hosttune.settings.cpufreq import checks
@@ -103,7 +120,19 @@ class Frequency(Kind):
     def gauges(self, ledger: Ledger) -> Iterable[Gauge]:
         from hosttune.settings.cpufreq import lines
 
-        return lines.gauges(ledger)
+        yield from lines.gauges(ledger)
+        if _holds_boost(ledger):
+            from hosttune.settings.cpufreq import boost
+
+            yield boost.gauge(ledger)
+
+
+def _names_boost(lanes: Iterable[Lane | LaneConfig]) -> bool:
+    return any(clocks(lane).boost is not None for lane in lanes)
+
+
+def _holds_boost(ledger: Ledger) -> bool:
+    return any(key.setting == BOOST for key in ledger.entries)
 
 
 KIND = Frequency()

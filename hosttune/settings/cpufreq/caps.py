@@ -1,15 +1,16 @@
 """Frequency caps, one for each cpufreq policy."""
 
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 from hosttune.change import Change, Effect, Outcome, Phase, Plan, Remark, Result
-from hosttune.control import Control, Errors
+from hosttune.control import Context, Control, Errors
 from hosttune.errors import Incomplete
 from hosttune.kinds import FREQUENCY
 from hosttune.layout.model import Lane
 from hosttune.ledger import Entry, Key
-from hosttune.machine.ports import read_text
-from hosttune.machine.sysfs import CPU, policy_path, read_list
+from hosttune.machine.ports import Machine, read_text
+from hosttune.machine.sysfs import CPU, policy_path, read_list, read_topology
 from hosttune.quantities import format_frequency
 from hosttune.settings.cpufreq import binding
 from hosttune.settings.cpufreq.config import clocks
@@ -24,6 +25,9 @@ from hosttune.settings.cpufreq.model import CAP, Platform
 from hosttune.settings.cpufreq.offline import offline_entries
 from hosttune.topology import Policy
 
+if TYPE_CHECKING:
+    from hosttune.settings.cpufreq.boost import Boost
+
 # The kernel applies a request later, from a work queue, and promises no bound.
 SETTLE_SECONDS = 3.0
 HELD_SETTLE_SECONDS = 0.5
@@ -33,7 +37,13 @@ POLL_SECONDS = 0.01
 class Caps(Control):
     kind = FREQUENCY
 
+    def __init__(self, machine: Machine, context: Context, boost: "Boost | None" = None) -> None:
+        """`boost` must observe before this does."""
+        super().__init__(machine, context)
+        self.boost = boost
+
     def observe(self) -> None:
+        self.switched = self.boost.switched_policies() if self.boost else set()
         layout, entries = self.context.layout, self.context.ledger.entries
         self.in_use = any(clocks(lane).max_frequency for lane in layout.lanes)
         self.policies = {policy.name: policy for policy in self.context.topology.policies}
@@ -67,7 +77,7 @@ class Caps(Control):
         wanted = str(request) if self.in_use else ""
         before = self.context.ledger.entries.get(key)
         entry = self.context.entry(key, str(reading), wanted, lane.name if lane else "")
-        entry = self._warn(plan, policy, lane, entry)
+        entry = self._warn(plan, clocks(lane).boosted(policy), lane, entry)
         # The request cannot be read back, and boost or a table can hide a stale one.
         if before:
             stale = bool(before.pending) or before.wanted != str(request)
@@ -77,7 +87,9 @@ class Caps(Control):
         if not wanted and not stale:
             plan.forget.add(key)
             return
-        if not excess and not stale:
+        # On some drivers a boost switch overwrites the request, so it is made again at once.
+        is_repeat = not excess and not stale
+        if is_repeat and policy.name not in self.switched:
             plan.keep[key] = entry._replace(settled=str(reading), noted=False)
             return
         known_held = excess < 0 and entry.noted
@@ -91,7 +103,7 @@ class Caps(Control):
                 lane=entry.lane,
                 old=_describe(policy, reading),
                 new=_describe_request(policy, request),
-                phase=Phase.TIGHTEN if excess > 0 or lowers else Phase.LIFT,
+                phase=Phase.TIGHTEN if excess > 0 or lowers or is_repeat else Phase.LIFT,
                 cause=self.context.cause(key, wanted),
                 entry=entry,
                 cpus=policy.cpus,
@@ -127,6 +139,8 @@ class Caps(Control):
 
     def write(self, changes: Sequence[Change]) -> Errors:
         errors = {}
+        if self.switched:  # a boost switch moves the peak, which is what a lifted cap reads
+            self.policies |= {p.name: p for p in read_topology(self.machine.files).policies}
         for change in changes:
             path = policy_path(change.key.target, CAP_FILE)
             try:
@@ -167,6 +181,8 @@ class Caps(Control):
         # A thermal limit that wanders during the write is not our doing.
         wandered = excess and was_held and str(reading) != change.entry.settled
         moved = reading != self.readings[policy.name] and not wandered
+        if policy.name in self.switched:  # the switch may be what moved it
+            moved = change.effect is Effect.VISIBLE
         change = change._replace(
             effect=Effect.VISIBLE if moved else Effect.HIDDEN,
             entry=change.entry._replace(noted=excess < 0),

@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from hosttune.config import values
 from hosttune.config.build import Builder
 from hosttune.config.document import Node
 from hosttune.config.model import LaneConfig
@@ -11,6 +12,9 @@ from hosttune.errors import BadValue, quoted
 from hosttune.kinds import FREQUENCY
 from hosttune.layout.model import Lane
 from hosttune.quantities import parse_frequency
+from hosttune.topology import Policy
+
+BOOST = "boost"
 
 
 class Clocks(NamedTuple):
@@ -19,10 +23,16 @@ class Clocks(NamedTuple):
     max_frequency: int | None = None  # in kHz
     governor: str | None = None
     energy_preference: str | None = None
+    boost: bool | None = None
 
     @property
     def sets_modes(self) -> bool:
         return bool(self.governor or self.energy_preference)
+
+    def boosted(self, policy: Policy) -> Policy:
+        """The policy as it is once its boost switch follows this lane."""
+        is_switched = self.boost is not None and policy.boost is not None
+        return policy._replace(boost=self.boost) if is_switched else policy
 
 
 UNSET = Clocks()
@@ -42,11 +52,16 @@ def read_clocks(reader: Builder, fields: Mapping[str, Node]) -> Clocks:
         max_frequency=reader.value(fields.get("max_frequency"), _cap),
         governor=reader.value(fields.get("governor"), _governor),
         energy_preference=reader.value(fields.get("energy_preference"), _energy_preference),
+        boost=reader.value(fields.get("boost"), _boost),
     )
 
 
 def _cap(text: str) -> int | None:
     return None if text.lower() == "none" else parse_frequency(text)
+
+
+def _boost(text: str) -> bool | None:
+    return None if text.lower() == "none" else values.boolean(text)
 
 
 def _governor(text: str) -> str:

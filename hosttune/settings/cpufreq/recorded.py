@@ -8,6 +8,7 @@ from collections.abc import Callable
 from hosttune.errors import Incomplete
 from hosttune.machine import sysfs
 from hosttune.machine.ports import Files, read_number, read_text
+from hosttune.settings.cpufreq.config import BOOST
 from hosttune.settings.cpufreq.files import (
     CAP_FILE,
     GOVERNOR_FILE,
@@ -22,7 +23,7 @@ from hosttune.settings.cpufreq.files import (
 from hosttune.settings.cpufreq.model import PREFERENCES, Modes
 from hosttune.topology import INTEL_DRIVERS, PERFORMANCE, Policy, Topology
 
-_WRITABLE = (CAP_FILE, GOVERNOR_FILE, PREFERENCE_FILE)
+_WRITABLE = (CAP_FILE, GOVERNOR_FILE, PREFERENCE_FILE, BOOST)
 
 _FIRMWARE_PREFERENCE = "balance_performance"  # a recording does not hold the firmware's own
 
@@ -33,6 +34,8 @@ def written(
     folder, file = os.path.split(path)
     if file not in _WRITABLE:
         return None
+    if folder == sysfs.CPUFREQ:
+        return _main_boost(files, topology(), path, text)
     name = os.path.basename(folder)
     policy = next((policy for policy in topology().policies if policy.name == name), None)
     if policy is None:  # its CPUs are offline
@@ -44,10 +47,23 @@ def written(
 def _in_policy(files: Files, policy: Policy, file: str, text: str) -> dict[str, str]:
     if file == CAP_FILE:
         return {file: str(_cap(files, policy, text))}
+    if file == BOOST:
+        if text not in ("0", "1") or read_number(files, f"{sysfs.CPUFREQ}/{BOOST}") == 0:
+            raise _refusal(file, errno.EINVAL)
+        return {file: text}
     modes = read_modes(files, policy.name)
     if file == GOVERNOR_FILE:
         return _governor(files, policy, modes, text)
     return {file: _preference(files, policy, modes, text)}
+
+
+def _main_boost(files: Files, topology: Topology, path: str, text: str) -> dict[str, str]:
+    """Flipping it flips each policy's own switch. The recorded peaks stay as they are."""
+    if text not in ("0", "1"):
+        raise _refusal(BOOST, errno.EINVAL)
+    own = (sysfs.policy_path(policy.name, BOOST) for policy in topology.policies)
+    flipped = [p for p in own if files.read(p) and read_text(files, path) != text]
+    return dict.fromkeys([path, *flipped], text)
 
 
 def _cap(files: Files, policy: Policy, text: str) -> int:
