@@ -131,16 +131,38 @@ def test_a_switch_that_goes_away_does_not_cost_the_lane_its_cap(host):
     assert box.policies() == {PEAK: "0-3", 3_000_000: "4-7"}
 
 
-def test_the_main_switch_is_turned_on_only_when_every_lane_has_a_say(host):
+def test_the_main_switch_brings_boost_only_to_the_lane_that_asks(host):
     box = host(EPP, "boost: true", MAIN_OFF)
-    assert any("boost stays off" in line for line in box.apply(code=3))
-    assert text_of(box, BOOST) == "0"
+    assert about_cpus(box.apply()) == [
+        "cpufreq main switch: boost off -> on (config)",
+        "cpus 4-7: boost off -> on (lane ci, config)",
+    ]
+    assert (text_of(box, BOOST), box.policies("boost")) == ("1", {0: "0-3", 1: "4-7"})
     set_both(box, True, False)
     box.apply()
     assert (text_of(box, BOOST), box.policies("boost")) == ("1", CI_OFF)
+    set_both(box, True, "none")
     assert box.apply() == []
+    assert box.policies("boost") == CI_OFF
     box.run("revert")
     assert (text_of(box, BOOST), box.policies("boost")) == ("0", {0: ALL})
+
+
+def test_a_cap_is_judged_by_the_boost_that_the_same_pass_restores(host):
+    box = host("acpi-cpufreq", f"boost: false, max_frequency: {TABLE[-1]} kHz", PER_POLICY)
+    box.apply()
+    box.edit("boost: false, ", "")
+    assert any("cannot bind" in line for line in box.apply(code=3))
+
+
+def test_a_cap_above_a_peak_that_was_hidden_does_not_stop_later_passes(host):
+    box = host("intel_pstate", "", {NO_TURBO: 1})
+    set_both(box, True, "true, max_frequency: 9 GHz")
+    assert not any("no_turbo holds" in line for line in box.apply())
+    box.put({NO_TURBO: 0})
+    box.pin_unit("hosttune-ci.slice", ALL)
+    assert any("above the peak" in line for line in box.apply(code=3))
+    assert str(box.unit("hosttune-ci.slice").cpus) == "4-7"
 
 
 def test_without_boost_a_cap_at_the_top_step_binds(host):

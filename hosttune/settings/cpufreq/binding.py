@@ -31,7 +31,7 @@ def cannot_bind(policy: Policy, cap: int) -> Caveat | None:
     top = format_frequency(max(policy.steps))
     fixes = [
         *(f"cap at {format_frequency(step)}" for step in policy.steps[-2:-1]),
-        "turn boost off",
+        "turn boost off with `boost: false`",
     ]
     if policy.driver == "acpi-cpufreq":
         fixes.append("on AMD boot with amd_pstate=active (6.1 ignores it), which takes any cap")

@@ -72,37 +72,44 @@ class Boost(Control):
             return plan
         main = self._plan_main(plan)
         lane_of = self.context.layout.lane_by_cpu()
+        # The main switch turns every policy on, so those that did not ask for it are held off.
+        others = OFF if main.entry.wanted == ON and main.entry.found == OFF else ""
         for policy in self.policies:
-            self._plan_policy(plan, policy, lane_of.get(policy.cpus.lowest), main)
+            lane = lane_of.get(policy.cpus.lowest)
+            self._plan_policy(plan, policy, lane, _wish(lane) or others, main.new)
         return plan
 
-    def switched_policies(self) -> set[str]:
-        """The policies that this pass switches, whose caps must then be written again."""
-        cpus = CpuSet.union(change.cpus for change in self.plan().changes)
-        return {policy.name for policy in self.policies if policy.cpus & cpus}
+    def switched_policies(self) -> dict[str, Policy]:
+        """The policies that this pass switches, as they will be. Their caps are written again."""
+        switched = {}
+        for change in self.plan().changes:  # a policy's own switch is later, and so it wins
+            for policy in (policy for policy in self.policies if policy.cpus & change.cpus):
+                is_on = change.new == ON
+                turbo_limit = 0 if is_on else policy.turbo_limit
+                switched[policy.name] = policy._replace(boost=is_on, turbo_limit=turbo_limit)
+        return switched
 
-    def _plan_main(self, plan: Plan) -> str:
-        """Returns what the main switch will be."""
+    def _plan_main(self, plan: Plan) -> Change:
+        """The change's `new` is what the main switch will be, whether or not it is written."""
         wishes = {_wish(lane) for lane in self.context.layout.lanes}
-        before = self.context.ledger.entries.get(MAIN)
+        cpus, now = CpuSet.union(policy.cpus for policy in self.policies), self.main.value
+        wanted = (ON if ON in wishes else "") if self.own else next(iter(wishes), "")
+        change = self._change(MAIN, "", cpus, now, now, wanted)
         if self.own:
-            # It reaches every lane, so it is turned on only once each lane says what it wants.
-            is_ours = "" not in wishes or bool(before and before.found == OFF)
-            wanted = ON if ON in wishes and is_ours else ""
+            entry = change.entry._replace(found=OFF) if wanted and now == OFF else change.entry
+            change = change._replace(subject="cpufreq main switch", entry=entry)
         elif len(wishes) > 1:
-            return self.main.value  # the layout says that the lanes disagree
-        else:
-            wanted = next(iter(wishes), "")
-        if not self.main.value or not (wanted or before):
+            return change._replace(new=now)  # `judge` has reported that the lanes disagree
+        if not now:
             plan.forget.add(MAIN)
-            return self.main.value
-        cpus = CpuSet.union(policy.cpus for policy in self.policies)
-        change = self._change(MAIN, "", cpus, self.main.value, self.main.value, wanted)
-        _settle(plan, change, is_needed=change.new != change.old)
-        return change.new
+            return change._replace(new=now)
+        _settle(plan, change, is_needed=change.new != now)
+        return change
 
-    def _plan_policy(self, plan: Plan, policy: Policy, lane: Lane | None, main: str) -> None:
-        key, wanted = Key(FREQUENCY, BOOST, policy.name), _wish(lane)
+    def _plan_policy(
+        self, plan: Plan, policy: Policy, lane: Lane | None, wanted: str, main: str
+    ) -> None:
+        key = Key(FREQUENCY, BOOST, policy.name)
         if not self.own or not (wanted or key in self.context.ledger.entries):
             plan.forget.add(key)
             return
@@ -113,13 +120,7 @@ class Boost(Control):
         # Turning the main switch on turns each policy's on, so that is what they are found with.
         old, found = (OFF, ON) if is_main_off else (own, own)
         change = self._change(key, lane.name if lane else "", policy.cpus, old, found, wanted)
-        if wanted == ON and main == OFF:
-            message = (
-                f"boost stays off, because {MAIN_SWITCH} is 0 for all CPUs; write 1 there, or "
-                "give every lane a `boost` so that hosttune may"
-            )
-            plan.failures.append(Remark(FREQUENCY, message, policy.cpus))
-        _settle(plan, change, is_needed=main != OFF and change.new != found)
+        _settle(plan, change, is_needed=main != OFF and (is_main_off or change.new != own))
 
     def _change(
         self, key: Key, lane: str, cpus: CpuSet, old: str, found: str, wanted: str

@@ -43,7 +43,7 @@ class Caps(Control):
         self.boost = boost
 
     def observe(self) -> None:
-        self.switched = self.boost.switched_policies() if self.boost else set()
+        self.switched = self.boost.switched_policies() if self.boost else {}
         layout, entries = self.context.layout, self.context.ledger.entries
         self.in_use = any(clocks(lane).max_frequency for lane in layout.lanes)
         self.policies = {policy.name: policy for policy in self.context.topology.policies}
@@ -77,7 +77,7 @@ class Caps(Control):
         wanted = str(request) if self.in_use else ""
         before = self.context.ledger.entries.get(key)
         entry = self.context.entry(key, str(reading), wanted, lane.name if lane else "")
-        entry = self._warn(plan, clocks(lane).boosted(policy), lane, entry)
+        entry = self._warn(plan, self.switched.get(policy.name, policy), lane, entry)
         # The request cannot be read back, and boost or a table can hide a stale one.
         if before:
             stale = bool(before.pending) or before.wanted != str(request)
@@ -181,7 +181,7 @@ class Caps(Control):
         # A thermal limit that wanders during the write is not our doing.
         wandered = excess and was_held and str(reading) != change.entry.settled
         moved = reading != self.readings[policy.name] and not wandered
-        if policy.name in self.switched:  # the switch may be what moved it
+        if policy.name in self.switched:  # the boost switch alone may have changed the reading
             moved = change.effect is Effect.VISIBLE
         change = change._replace(
             effect=Effect.VISIBLE if moved else Effect.HIDDEN,

@@ -61,7 +61,10 @@ def _cap(text: str) -> int | None:
 
 
 def _boost(text: str) -> bool | None:
-    return None if text.lower() == "none" else values.boolean(text)
+    try:
+        return None if text.lower() == "none" else values.boolean(text)
+    except BadValue as error:
+        raise BadValue(error.what, "write true, false or none") from None
 
 
 def _governor(text: str) -> str:

@@ -38,7 +38,7 @@ class Modes(NamedTuple):
 class Platform(NamedTuple):
     """What decides, beyond a policy's own files, whether its limit is the real one."""
 
-    release: tuple[int, int] | None = None  # the kernel's
-    has_cppc: bool | None = None  # the CPU flag
+    release: tuple[int, int] | None = None  # the kernel's version, such as (6, 12)
+    has_cppc: bool | None = None  # whether /proc/cpuinfo lists the flag cppc
     max_perf_pct: int = 100
     lowest_peak: int = 0  # set where peaks are scaled by a ranking

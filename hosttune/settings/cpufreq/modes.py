@@ -51,7 +51,7 @@ class PolicyModes(Control):
             _give_up_governor(plan, policy, is_ours=modes.governor == before.wanted)
             return modes.governor
         if wanted and not modes.takes_governor(wanted):
-            return modes.governor  # the layout says that it is absent
+            return modes.governor  # `judge` has reported that the driver lacks the wanted one
         caveat = holds_the_minimum(policy, modes, wanted)
         if lane and caveat and _was_meant_for_another_driver(policy, lane, modes, before):
             what = f"governor powersave was meant for another driver, so it is skipped: {caveat}"

@@ -90,7 +90,8 @@ def _governor(files: Files, policy: Policy, modes: Modes, name: str) -> dict[str
     if name == PERFORMANCE:
         unnamed = _has_unnamed_performance(files, policy)
         texts[PREFERENCE_FILE] = "default" if unnamed else PERFORMANCE
-    elif policy.driver in INTEL_DRIVERS:  # AMD's driver keeps the preference that was forced
+    elif policy.driver in INTEL_DRIVERS:
+        # Leaving the performance governor resets the preference on Intel, but not on AMD.
         texts[PREFERENCE_FILE] = _FIRMWARE_PREFERENCE
     if policy.driver == "amd-pstate-epp":
         listed = (PERFORMANCE,) if name == PERFORMANCE else ("default", *PREFERENCES)

@@ -29,7 +29,11 @@ def judge(inquiry: Inquiry) -> Verdict:
         policies = [
             *{policy_of[c].name: policy_of[c] for c in lane.cpus if c in policy_of}.values()
         ]
-        refusals += _cap_out_of_range(lane, config, policies)
+        refusals += _cap_below_minimum(lane, config, policies)
+        # Boost that was off may have hidden the peak from the pass that first applied this file.
+        (absent if was_applied(inquiry) else refusals).extend(
+            _cap_above_peak(lane, config, policies)
+        )
         for policy in policies if clocks(lane).sets_modes else ():
             modes = read_modes(inquiry.machine.files, policy.name)
             keys = (Key(FREQUENCY, setting, policy.name) for setting in (GOVERNOR, PREFERENCE))
@@ -105,21 +109,24 @@ def _split_groups(
                 yield Problem(what, fix, configs[lane.name].places[setting])
 
 
-def _cap_out_of_range(
+def _cap_below_minimum(
     lane: Lane, config: LaneConfig, policies: Sequence[Policy]
 ) -> Iterator[Problem]:
-    cap = clocks(lane).max_frequency
-    if not cap or not policies:
-        return
-    floor, peak = max(p.floor for p in policies), max(p.peak for p in policies)
-    peak_is_known = not lane.offline and all(policy.boost is not False for policy in policies)
-    place = config.places["max_frequency"]
-    if cap < floor:
+    cap, floor = clocks(lane).max_frequency, max((policy.floor for policy in policies), default=0)
+    if cap and cap < floor:
         what = f"{format_frequency(cap)} is below the hardware minimum"
-        yield Problem(what, f"write {format_frequency(floor)} or more", place)
-    elif cap > peak and peak_is_known:
+        yield Problem(what, f"write {format_frequency(floor)} or more", config.places[CAP])
+
+
+def _cap_above_peak(
+    lane: Lane, config: LaneConfig, policies: Sequence[Policy]
+) -> Iterator[Problem]:
+    cap, peak = clocks(lane).max_frequency, max((policy.peak for policy in policies), default=0)
+    peak_is_known = not lane.offline and all(policy.boost is not False for policy in policies)
+    if cap and policies and cap > peak and peak_is_known:
         what = f"{format_frequency(cap)} is above the peak of every core in the lane"
-        yield Problem(what, f"write {format_frequency(peak)} or less, or remove the cap", place)
+        fix = f"write {format_frequency(peak)} or less, or remove the cap"
+        yield Problem(what, fix, config.places[CAP])
 
 
 def _modes_not_offered(
