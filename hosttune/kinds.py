@@ -19,7 +19,7 @@ class Row(NamedTuple):
     places_tenants: bool = False  # every lane has a slice, so every lane names such a kind
     outlasts_reboot: bool = False
     has_events: bool = False  # the daemon hears of new targets, and passes over just those
-    is_slow: bool = False  # so it is read first in a pass, and less often by the daemon
+    is_slow: bool = False  # a slow kind is read first in a pass, and less often by the daemon
 
 
 TABLE = {

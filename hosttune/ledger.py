@@ -14,7 +14,7 @@ from hosttune.topology import EFFICIENCY, NOWHERE, PERFORMANCE, Core
 VERSION = 1
 LARGEST_BYTES = 32 << 20
 LONGEST_NAME = 1024
-LONGEST_VALUE = 64  # of a setting that is not a list of CPUs
+LONGEST_VALUE = 64  # characters; a list of CPUs may be longer
 
 Part = TypeVar("Part")
 

@@ -40,7 +40,7 @@ class ConfigLine(NamedTuple):
 
 class ProposedLane(NamedTuple):
     cpus: CpuSet
-    cap: int | None  # the one that `init` found, and drew the lane by
+    cap: int | None  # the cap that `init` found on these CPUs
     is_for_builds: bool
     clocks_alone: bool  # it shares no core and no cpufreq policy with other CPUs
 
@@ -63,7 +63,7 @@ class Loss(NamedTuple):
     machine: Machine
     topology: Topology
     config: Config | None  # None where that cannot be read either
-    named: Mapping[Key, Entry]  # the kind's settings that the config names, as they are now
+    named: Mapping[Key, Entry]  # an entry for each setting of this kind that the config names
     is_certain: bool  # False where hosttune may never have run on this host
     is_placed: bool  # False where the config's lanes do not fit the machine
 

@@ -1,9 +1,11 @@
 import os
+import shlex
 
 import click
 
 from hosttune.cli.options import machine_option, open_machine
 from hosttune.cli.output import log
+from hosttune.config import DEFAULT_CONFIG
 from hosttune.errors import Incomplete, Level, Refused
 from hosttune.init import first_config
 
@@ -32,7 +34,10 @@ def command(path: str, machine_path: str | None) -> None:
     for warning in config.warnings:
         log(Level.WARNING, f"check: {warning}")
     if path != "-":
-        log(Level.NOTICE, f"wrote {path}; read it, then try it with `hosttune apply --dry-run`")
+        options = ["-c", path] * (path != DEFAULT_CONFIG)
+        options += ["--machine", machine_path] if machine_path else []
+        trial = shlex.join(["hosttune", "apply", "--dry-run", *options])
+        log(Level.NOTICE, f"wrote {path}; read it, then try it with `{trial}`")
 
 
 def _create(path: str, text: str) -> None:

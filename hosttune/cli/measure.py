@@ -73,7 +73,7 @@ def command(seconds: int, config_path: str, output: str) -> int:
     code = stops.exit_code or int(verdict)
     if output == "json":
         fields = {"exit_code": code, **seen._asdict(), "judged": not doubt, "findings": found}
-        del fields["spinners"]  # the findings hold those that matter
+        del fields["spinners"]  # the findings already name the spinners that matter
         print_json(config.digest if config else None, plain(fields | {"notes": notes}))
     else:
         for line in lines(seen, found, notes, topology.online):

@@ -57,7 +57,7 @@ class Result(NamedTuple):
     check: str
     findings: list[Finding]
     errors: list[str]
-    skipped: str  # the reason
+    skipped: str  # why the check was skipped, or empty
 
     @property
     def status(self) -> str:

@@ -30,9 +30,9 @@ class Pause(NamedTuple):
     until: float = 0.0  # 0: no end of its own
     skipped: tuple[str, ...] = ()  # kinds that are left as they are
     released: tuple[str, ...] = ()  # kinds that are lifted
-    pid: int = 0  # the pause ends with this process
+    pid: int = 0  # a sweep's process; the pause ends when that does
     process_start: str = ""
-    booted_at: float = 0.0  # by the clock that gave `until`; it shows when that is set later
+    booted_at: float = 0.0  # if the boot time reads otherwise later, someone has set the clock
     boot: str = ""
     damage: str = ""  # why its file cannot be read. It may have been a pause of everything
 

@@ -45,7 +45,7 @@ class Recovery:
             self._claim(kinds, None, {})
             return
         named = dict(self._named(survey))
-        if not self._is_placed:  # the one lane that stood in for all is not theirs
+        if not self._is_placed:  # one lane stood in for all, so its name means nothing
             named = {key: entry._replace(lane="") for key, entry in named.items()}
         self._claim(kinds, survey.config, named)
         self.unread = survey.unread_kinds

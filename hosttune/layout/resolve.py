@@ -20,7 +20,7 @@ class Facts(NamedTuple):
 
 
 class Resolution(NamedTuple):
-    layout: Layout  # of no use if there are refusals or unknowns
+    layout: Layout  # incomplete if there are refusals or unknowns
     refusals: Sequence[Problem]
     unknowns: Sequence[Problem]  # what this machine cannot settle right now
 

@@ -30,8 +30,8 @@ class Container(NamedTuple):
     cpus: CpuSet = EMPTY  # the engine's stored values
     memory_nodes: CpuSet = EMPTY
     cpu_quota: float = 0.0  # in CPUs
-    gpus: tuple[str, ...] = ()  # container_gpus.py says how they are named
-    legacy_gpu: bool = False  # and what this means
+    gpus: tuple[str, ...] = ()  # its GPUs, named as container_gpus.py describes
+    legacy_gpu: bool = False  # True if an update can cut it off from its GPU
 
 
 class Unit(NamedTuple):
@@ -41,9 +41,9 @@ class Unit(NamedTuple):
     cgroup: str = ""
     cpus: CpuSet = EMPTY  # systemd's stored values
     memory_nodes: CpuSet = EMPTY
-    next_run: str = ""  # of a timer
-    affinity: CpuSet = EMPTY  # CPUAffinity=
-    slice: str = ""  # of a service that is not running: where it will start
+    next_run: str = ""  # only a timer has one
+    affinity: CpuSet = EMPTY  # the unit's own CPUAffinity= setting
+    slice: str = ""  # where a service will start; empty while it is running
 
 
 class TextFiles(Protocol):

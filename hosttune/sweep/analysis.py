@@ -10,7 +10,7 @@ from hosttune.sweep.model import CPU, NO_CAP, Run, Step, Sweep
 
 CLOCK, SPEED, THROUGHPUT = "clock", "speed", "throughput"
 
-LEAST_BEND = 0.05  # of the curve's whole rise
+LEAST_BEND = 0.05  # as a share of the curve's whole rise
 LEAST_GAIN = 0.02
 WORTH = 1 / 3  # the gain in speed, for each gain in power, that makes a step worth taking
 
@@ -24,7 +24,7 @@ class Point(NamedTuple):
     clock_khz: float | None
     watts: float | None
     celsius: float | None
-    per_joule: float | None  # of the metric
+    per_joule: float | None  # how much of the metric one joule buys
 
 
 class Gain(NamedTuple):

@@ -17,8 +17,8 @@ SETTINGS = (CPUS, MEMORY_NODES)
 
 
 class Pin(NamedTuple):
-    stored: CpuSet  # by Docker or systemd; it returns at the next start
-    requested: CpuSet  # in the tenant's own cgroup
+    stored: CpuSet  # what Docker or systemd has stored, and applies at the next start
+    requested: CpuSet  # what the tenant's own cgroup asks for
     effective: CpuSet  # empty unless the tenant is running
 
 
@@ -28,7 +28,7 @@ class ObservedTenant(NamedTuple):
     cgroup: str
     pins: Mapping[str, Pin]
     identity: str = ""
-    direct: bool = False  # its cgroup is written, and its stored value is never touched
+    direct: bool = False  # True if the pin goes straight into the cgroup, past the manager
     inherits: bool = False  # its lane's slice holds it, so it needs no pin of its own
     young: bool = False
     parent: str = ""  # the slice in which it will start, where it has no cgroup now
@@ -52,7 +52,7 @@ class Source(ABC):
 
     kind: str
     manager: str  # what stores their pins, as a message names it
-    is_in_use = False  # it had to ask its manager
+    is_in_use = False  # True if this pass had to ask the manager
 
     def __init__(self, machine: Machine, context: Context) -> None:
         self.machine = machine

@@ -30,7 +30,7 @@ class Units(Source):
         self.observed: dict[str, ObservedTenant] = {}
         self.populated: list[str] = []
         self.idle_slices: list[str] = []
-        self.silence = ""  # the deadline that systemd has missed, after which it is left alone
+        self.silence = ""  # set once systemd misses a deadline; this pass then stops calling it
         owned = [key.target for key, _ in self.context.ledger.of_kind(UNITS)]
         if self.lane_of:
             if not self.machine.units.available:

@@ -65,7 +65,7 @@ def test_a_discarded_pin_is_a_failure(box, machine, server):
 def test_an_update_names_only_the_pin_and_what_podman_would_forget(machine, server, name):
     policy = {"RestartPolicy": {"Name": "always"}}
     job = server.add("job", **policy)
-    machine.containers.name = name
+    machine.containers.is_podman = name == "Podman"
     machine.containers.pin(job, CPUS, CpuSet([1, 2]))
     machine.containers.pin(job, MEMORY_NODES, CpuSet([0]))
     kept = policy if name == "Podman" else {}

@@ -81,7 +81,7 @@ def test_a_legacy_gpu_container_is_never_updated_and_holds_back_a_reload(
 
 def test_podman_runs_the_hook_under_any_runtime(box, server):
     machine = box.machine_with_live_engine()
-    machine.containers.name = "Podman"
+    machine.containers.is_podman = True
     server.add("llm", running=True, Runtime="oci", env=["NVIDIA_VISIBLE_DEVICES=all"])
     server.add("web", running=True, Runtime="oci")
     assert legacy_gpu_containers(machine) == ["llm"]
