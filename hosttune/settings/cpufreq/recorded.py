@@ -93,7 +93,7 @@ def _governor(files: Files, policy: Policy, modes: Modes, name: str) -> dict[str
     elif policy.driver in INTEL_DRIVERS:
         # Leaving the performance governor resets the preference on Intel, but not on AMD.
         texts[PREFERENCE_FILE] = _FIRMWARE_PREFERENCE
-    if policy.driver == "amd-pstate-epp":
+    if policy.driver not in INTEL_DRIVERS:
         listed = (PERFORMANCE,) if name == PERFORMANCE else ("default", *PREFERENCES)
         texts[PREFERENCES_FILE] = " ".join(listed)
     return texts
