@@ -12,9 +12,11 @@ CONFIG, NEW, HARDWARE, DRIFT = CAUSES
 class Phase(IntEnum):
     PREPARE = 1
     TIGHTEN = 2
-    MOVE = 3
-    LIFT = 4
-    GPUS = 5
+    CLEAR = 3  # strangers leave, and slices widen for the tenants that are about to move
+    MOVE = 4
+    CLOSE = 5  # slices narrow behind the tenants that have moved
+    LIFT = 6
+    GPUS = 7
 
 
 class Effect(Enum):

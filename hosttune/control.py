@@ -1,8 +1,8 @@
 """What every control has: observe, plan, write, read back."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
-from typing import NamedTuple, Protocol
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any, NamedTuple, Protocol
 
 from hosttune.change import CONFIG, DRIFT, HARDWARE, Change, Outcome, Plan, Tenant
 from hosttune.config.model import Config
@@ -26,6 +26,7 @@ class Context(NamedTuple):
     topology: Topology
     ledger: Ledger
     now: float
+    shared: dict[type, Any]  # what several controls read, so that a pass reads it only once
     container_ids: frozenset[str] | None = None  # narrows a pass to these containers
     engine_enforces: bool = False  # an earlier pass saw the engine put a pin into a cgroup
 
@@ -58,6 +59,7 @@ class Control(ABC):
     kind: str
     wants_events = False  # its targets come and go, so the daemon should listen for them
     saw_engine_enforce = False
+    nurseries: Collection[str] = ()  # the cgroups in which a newborn would need this control
 
     def __init__(self, machine: Machine, context: Context) -> None:
         self.machine = machine
@@ -99,9 +101,6 @@ class Situation(Protocol):
     @property
     def tenants(self) -> Sequence[Tenant]:
         """Of every kind, even one that this pass leaves alone. The first use may be slow."""
-
-    def sees_all_tenants(self, kind: str) -> bool:
-        """False where `tenants` holds only those of this kind that the ledger remembers."""
 
 
 class Inquiry(NamedTuple):

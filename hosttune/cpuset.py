@@ -37,6 +37,18 @@ class CpuSet:
         return cls(mask=mask)
 
     @classmethod
+    def from_hex(cls, text: str) -> "CpuSet":
+        """A mask as the kernel prints it. Anything else gives the empty set."""
+        digits = text.strip().replace(",", "")
+        is_a_mask = 0 < len(digits) <= HIGHEST_NUMBER // 4 and not digits.strip("0123456789abcdef")
+        return cls(mask=int(digits, 16) if is_a_mask else 0)
+
+    def to_hex(self) -> str:
+        """The kernel wants a comma after every 32 bits."""
+        shifts = range(self.highest // 32 * 32, -1, -32)
+        return ",".join(f"{self.mask >> shift & 0xFFFFFFFF:08x}" for shift in shifts).lstrip("0")
+
+    @classmethod
     def union(cls, sets: Iterable["CpuSet"]) -> "CpuSet":
         mask = 0
         for numbers in sets:

@@ -73,6 +73,14 @@ class NoAnswer(Incomplete):
     """An outside call missed its deadline."""
 
 
+class KernelRefusal(Incomplete):
+    """The kernel turned a write down. `errno` says why."""
+
+    def __init__(self, what: str, errno: int | None) -> None:
+        super().__init__(what)
+        self.errno = errno
+
+
 class NeedsRoot(Incomplete):
     """This user may not change the host."""
 

@@ -16,12 +16,18 @@ class Finding(NamedTuple):
     reloads: bool = False  # the fix makes systemd reload
 
 
+class Note(NamedTuple):
+    """Something to know that is no fault, and so leaves the exit code alone."""
+
+    text: str
+
+
 class Skipped(Exception):
     """The check cannot be answered here, and that is no fault."""
 
 
 # A check yields an Incomplete for one thing that it cannot read, and raises one to give up.
-Answers = Iterator[Finding | Incomplete]
+Answers = Iterator[Finding | Note | Incomplete]
 
 
 def sudo(*words: str) -> str:

@@ -95,6 +95,10 @@ class Kind:
     def snapshot_paths(self, files: Files) -> Iterable[str]:
         return ()
 
+    def snapshot_state(self, files: Files) -> Mapping[str, str]:
+        """What a recording of a running host holds beside its hardware, by path."""
+        return {}
+
     def recorded_write(
         self, files: Files, topology: Callable[[], Topology], path: str, text: str
     ) -> Mapping[str, str] | None:

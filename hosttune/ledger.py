@@ -7,7 +7,7 @@ from typing import NamedTuple, TypeVar
 
 from hosttune.cpuset import EMPTY, HIGHEST_NUMBER, CpuSet
 from hosttune.errors import quoted
-from hosttune.kinds import TABLE, TENANT_KINDS
+from hosttune.kinds import FOLLOWING_KINDS, TABLE, TENANT_KINDS
 from hosttune.records import Record, expect, from_json, parse_json, to_json
 from hosttune.topology import EFFICIENCY, NOWHERE, PERFORMANCE, Core
 
@@ -59,6 +59,8 @@ class LaneSummary(NamedTuple):
     cpus: CpuSet = EMPTY
     cores: int = 0
     max_frequency: int = 0
+    exclusive: bool = False
+    memory_max: int = 0
 
 
 class Header(NamedTuple):
@@ -168,6 +170,9 @@ def _keyed(entry: Entry, name: object) -> dict[Key, Entry]:
     key = Key(*parts)
     if key.kind in TENANT_KINDS:
         CpuSet.parse_or_empty(entry.settled)
+    elif key.kind in FOLLOWING_KINDS:
+        for cpus in (entry.found, entry.wanted, entry.settled):
+            CpuSet.parse_or_empty(cpus)
     elif max(map(len, (entry.found, entry.wanted, entry.settled))) > LONGEST_VALUE:
         raise ValueError("its value is too long")
     _require_plain(entry.cgroup)

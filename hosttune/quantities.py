@@ -1,4 +1,4 @@
-"""Frequencies (kHz), power (mW) and durations (seconds), as people type and read them."""
+"""Frequencies (kHz), power (mW), sizes (bytes) and durations (s), as people type and read them."""
 
 import re
 
@@ -10,6 +10,12 @@ LONGEST_SECONDS = 366 * 86400
 
 _NUMBER = r"([0-9]{0,15})(?:\.([0-9]{0,15}))?"
 _FREQUENCY_UNITS = {"ghz": 1_000_000, "mhz": 1000, "khz": 1}
+_SIZE_UNITS = {
+    letter + suffix: base**power
+    for power, letter in enumerate("kmgt", start=1)
+    # Docker and systemd both read a bare G as 1024 M.
+    for suffix, base in {"": 1024, "i": 1024, "ib": 1024, "b": 1000}.items()
+}
 _DURATION_UNITS = {
     name: seconds
     for seconds, names in {
@@ -35,6 +41,10 @@ def parse_power(text: str) -> int:
     if not milliwatts:
         raise BadValue(f"{quoted(text)} is not a number of watts above 0", "write, say, 400 W")
     return milliwatts
+
+
+def parse_size(text: str) -> int:
+    return _parse(text, _SIZE_UNITS, "write a number with MiB, GiB or TiB, such as 32 GiB")
 
 
 def parse_duration(text: str) -> int:
@@ -69,6 +79,11 @@ def format_frequency(khz: int) -> str:
 
 def format_power(milliwatts: int) -> str:
     return f"{milliwatts / 1000:.3f}".rstrip("0").rstrip(".") + " W"
+
+
+def format_size(size: int) -> str:
+    unit, power = ("GiB", 30) if size >= 1 << 30 else ("MiB", 20)
+    return f"{size / (1 << power):.2f}".rstrip("0").rstrip(".") + f" {unit}"
 
 
 def format_duration(seconds: float) -> str:

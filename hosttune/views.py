@@ -43,6 +43,7 @@ class ProposedLane(NamedTuple):
     cap: int | None  # the cap that `init` found on these CPUs
     is_for_builds: bool
     clocks_alone: bool  # it shares no core and no cpufreq policy with other CPUs
+    is_protected: bool
 
 
 class Proposals(NamedTuple):

@@ -45,6 +45,8 @@ def _print_text(results: Sequence[Result]) -> None:
             say(f"  fix: {finding.fix}")
             say(f"  run: {finding.command}")
             say()
+    for note in (note for result in results for note in result.notes):
+        say(f"note: {note}")
     skips = _checks_by(results, lambda r: [r.skipped] if r.skipped and r.status != UNREAD else [])
     for reason, checks in skips.items():
         say(f"skipped {', '.join(checks)}: {reason}")
@@ -78,6 +80,7 @@ def _as_json(results: Sequence[Result]) -> dict[str, object]:
             for result in results
             for finding in result.findings
         ],
+        "notes": [note for result in results for note in result.notes],
         "checks": [
             {
                 "id": result.check,

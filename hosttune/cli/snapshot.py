@@ -1,4 +1,5 @@
 import os
+from itertools import filterfalse
 
 import click
 
@@ -6,6 +7,7 @@ from hosttune.cli.options import config_option, machine_option, open_machine
 from hosttune.cli.output import log
 from hosttune.config import DEFAULT_CONFIG
 from hosttune.config.load import load_config
+from hosttune.config.model import is_glob
 from hosttune.errors import Exit, Incomplete, Level, Refused
 from hosttune.kinds import GPUS
 from hosttune.machine.live.files import LiveFiles
@@ -72,7 +74,9 @@ def _from_machine(machine_path: str | None, config_path: str) -> tuple[Recording
     lanes = config.lanes if config else ()
     labels = {rule.label for lane in lanes for rule in lane.containers if rule.label}
     units = {unit for lane in lanes for unit in lane.units}
-    recording, gaps = record_machine(open_machine(machine_path), labels, units)
+    recording, gaps = record_machine(
+        open_machine(machine_path), labels, {*filterfalse(is_glob, units)}
+    )
     needed = {
         "containers": any(lane.containers or lane.other_containers for lane in lanes),
         "units": bool(units),

@@ -56,12 +56,13 @@ class Builder:
             cpus=self.extent(fields.get("cpus"), "cpus"),
             containers=self.each(fields.get("containers"), self.container_rule),
             other_containers=bool(self.value(fields.get("other_containers"), values.boolean)),
-            units=self.each(fields.get("units"), lambda unit: self.value(unit, values.unit_name)),
+            units=self.texts(fields.get("units"), values.unit_name),
             memory_nodes=self.memory_nodes(fields.get("memory_nodes")),
             settings={
                 kind: load(kind).read_lane(self, fields)
                 for kind in dict.fromkeys(keys.kinds_of_lane_keys(fields).values())
             },
+            former_names=self.texts(fields.get("former_names"), values.lane_name),
         )
 
     def extent(self, node: Node | None, key: str) -> CpuSet:
@@ -126,6 +127,9 @@ class Builder:
     def each(self, node: Node | None, build: Callable[[Node], Value | None]) -> dict[Value, Place]:
         built = ((build(item), item.place) for item in (node.items if node else []))
         return {value: place for value, place in built if value is not None}
+
+    def texts(self, node: Node | None, parse: Callable[[str], Value]) -> dict[Value, Place]:
+        return self.each(node, lambda item: self.value(item, parse))
 
     def value(self, node: Node | None, parse: Callable[[str], Value]) -> Value | None:
         if node is None or node.text is None:

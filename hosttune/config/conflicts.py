@@ -1,6 +1,6 @@
 """What two parts of one config cannot both have, on any machine."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from hosttune.config.model import Config, LaneConfig, slice_name
 from hosttune.cpuset import EMPTY, CpuSet
@@ -29,6 +29,16 @@ def overlaps(claims: Sequence[tuple[LaneConfig, CpuSet]], noun: str) -> Iterator
             taken |= numbers
 
 
+def named_twice(names: Iterable[tuple[LaneConfig, Mapping[str, Place]]]) -> Iterator[Problem]:
+    """For a kind's own lists of names."""
+    owners: dict[str, str] = {}
+    for lane, places in names:
+        for name, place in places.items():
+            if (owner := owners.setdefault(name, lane.name)) != lane.name:
+                what = f"{quoted(name)} already belongs to lane {owner}"
+                yield Problem(what, "keep it in one lane", place)
+
+
 def _claimed_twice(lanes: Sequence[LaneConfig]) -> Iterator[Problem]:
     owners: dict[object, str] = {}
     for lane in lanes:
@@ -42,6 +52,8 @@ def _claims(lane: LaneConfig) -> Iterator[tuple[object, str, Place, str]]:
     keep_one = "keep it in one lane"
     own_slice = slice_name(lane.name)
     yield own_slice, own_slice, lane.places[""], "rename one: - and _ give the same slice"
+    for name, place in lane.former_names.items():
+        yield slice_name(name), slice_name(name), place, "a name can stand for only one lane"
     if lane.rest:
         yield "rest", "rest", lane.extent_place, "give this lane a list or a count"
     if lane.other_containers:

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from hosttune.cpuset import CpuSet
 from hosttune.errors import Place
-from hosttune.kinds import TENANT_KINDS
+from hosttune.kinds import FOLLOWING_KINDS, IMPLIED_KINDS
 from hosttune.topology import Card
 
 LOCAL = "local"
@@ -15,6 +15,10 @@ SLICE_ROOT = "hosttune.slice"
 def slice_name(lane: str) -> str:
     # systemd nests slices at dashes.
     return f"hosttune-{lane.replace('-', '_')}.slice"
+
+
+def is_glob(name: str) -> bool:
+    return any(char in name for char in "*?[")
 
 
 class GpuKey(NamedTuple):
@@ -61,6 +65,7 @@ class LaneConfig(NamedTuple):
     units: Mapping[str, Place]
     memory_nodes: CpuSet | str | None
     settings: Mapping[str, Any]  # by kind, the value that it made of its keys
+    former_names: Mapping[str, Place] = {}
 
     @property
     def extent_place(self) -> Place:
@@ -76,5 +81,7 @@ class Config(NamedTuple):
     @property
     def kinds(self) -> frozenset[str]:
         """Those that it names."""
-        of_lanes = (kind for lane in self.lanes for kind in (*lane.settings, *TENANT_KINDS))
-        return frozenset({*self.sections, *of_lanes})
+        of_lanes = (kind for lane in self.lanes for kind in (*lane.settings, *IMPLIED_KINDS))
+        # A named slice may hold another lane's tenants, and must then be pinned around them.
+        has_slices = any(unit.endswith(".slice") for lane in self.lanes for unit in lane.units)
+        return frozenset({*self.sections, *of_lanes, *(FOLLOWING_KINDS if has_slices else ())})

@@ -11,10 +11,8 @@ LONGEST_LANE_NAME = 64
 LONGEST_GLOB = 1024
 
 _BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
-_PINNED_UNITS = ("service", "slice")
-_OTHER_UNITS = (
-    *("scope", "socket", "timer", "path", "target", "mount", "automount", "swap", "device"),
-)
+_PINNED_UNITS = ("service", "slice", "scope")
+_OTHER_UNITS = ("socket", "timer", "path", "target", "mount", "automount", "swap", "device")
 
 
 def version(text: str) -> int:
@@ -112,17 +110,37 @@ def _glob(text: str) -> str:
 
 def unit_name(text: str) -> str:
     stem, _, suffix = text.rpartition(".")
-    if not re.fullmatch(r"[A-Za-z0-9:_.@\\-]{1,255}", text):
-        raise BadValue(f"{quoted(text)} is not a unit name", "name each unit in full, with no glob")
+    if not re.fullmatch(r"[A-Za-z0-9:_.@\\*?!\[\]-]{1,255}", text) or "!" in text.replace("[!", ""):
+        raise BadValue(f"{quoted(text)} is not a unit name", "write one name or glob per item")
     if not stem or suffix not in _PINNED_UNITS:
-        raise BadValue(f"{quoted(text)} is not a service or a slice", _unit_hint(stem, suffix))
+        raise BadValue(
+            f"{quoted(text)} is not a service, a slice or a scope", _unit_hint(stem, suffix)
+        )
+    if is_guests_scope(text):
+        what = f"{quoted(text)} is the scope of a container or a VM"
+        raise BadValue(what, "name it under `containers` or `vms`")
     if stem.endswith("@"):
-        raise BadValue(f"{quoted(text)} is a template", f"name an instance: {stem}NAME.{suffix}")
+        fix = f'name an instance, {stem}NAME.{suffix}, or all of them, "{stem}*.{suffix}"'
+        raise BadValue(f"{quoted(text)} is a template", fix)
     if text == "-.slice":
         raise BadValue("the root slice cannot be pinned", "name system.slice or user.slice")
     if suffix == "slice" and stem.partition("-")[0] == "hosttune":
         raise BadValue(f"{quoted(text)} is kept by hosttune", "remove it: lanes set their slices")
     return text
+
+
+def is_guests_scope(name: str) -> bool:
+    """Setting any property on such a scope can cut its container or VM off from a device."""
+    return name.endswith(".scope") and bool(
+        re.search("^(docker|libpod|machine)-|[0-9a-f]{64}", name)
+    )
+
+
+def plain_glob(text: str) -> str:
+    """For names that may hold any printable character."""
+    if not text or not text.isprintable():
+        raise BadValue(f"{quoted(text)} is not a name", "write one name or glob per item")
+    return _glob(text)
 
 
 def _unit_hint(stem: str, suffix: str) -> str:

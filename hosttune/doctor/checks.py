@@ -17,7 +17,7 @@ from hosttune.doctor import (
 )
 from hosttune.doctor.exam import Exam
 from hosttune.errors import Incomplete, listed
-from hosttune.findings import Answers, Finding, Skipped
+from hosttune.findings import Answers, Finding, Note, Skipped
 from hosttune.kinds import ALL_KINDS, LANE_KINDS, load_all
 from hosttune.settings.nvidia.checks import cut_off_by_reload
 
@@ -58,6 +58,7 @@ class Result(NamedTuple):
     findings: list[Finding]
     errors: list[str]
     skipped: str  # why the check was skipped, or empty
+    notes: list[str]
 
     @property
     def status(self) -> str:
@@ -73,7 +74,7 @@ def run_checks(exam: Exam) -> list[Result]:
 
 
 def _run(exam: Exam, check: str) -> Result:
-    answers: list[Finding | Incomplete] = []
+    answers: list[Finding | Note | Incomplete] = []
     skipped = ""
     try:
         answers.extend(CHECKS[check](exam))
@@ -83,7 +84,8 @@ def _run(exam: Exam, check: str) -> Result:
         skipped = str(reason)
     findings = [_with_caution(exam, each) for each in answers if isinstance(each, Finding)]
     errors = [str(p) for each in answers if isinstance(each, Incomplete) for p in each.problems]
-    return Result(check, [*dict.fromkeys(findings)], [*dict.fromkeys(errors)], skipped)
+    notes = [each.text for each in answers if isinstance(each, Note)]
+    return Result(check, [*dict.fromkeys(findings)], [*dict.fromkeys(errors)], skipped, notes)
 
 
 def _with_caution(exam: Exam, finding: Finding) -> Finding:

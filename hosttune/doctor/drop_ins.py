@@ -16,7 +16,7 @@ def masking_drop_in(exam: Exam) -> Answers:
     reported = set()
     for lane in exam.lanes:
         keys = [key for setting, key in PROPERTIES.items() if getattr(lane, setting)]
-        for unit in (lane.slice, *(exam.named_units[name].id for name in lane.units)):
+        for unit in (*lane.slices, *(exam.named_units[name].id for name in lane.units)):
             try:
                 directives = sources.directives(unit)
             except Incomplete as error:

@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from hosttune.config.load import in_file_order, load_config
-from hosttune.control import Inquiry
+from hosttune.control import Context, Inquiry
 from hosttune.engine.inputs import known_topology, resolve_on, review
 from hosttune.engine.store import Store
 from hosttune.errors import Incomplete, Refused
@@ -22,6 +22,7 @@ from hosttune.machine.unit_sources import UnitSources
 from hosttune.settings.cpufreq.config import clocks
 from hosttune.settings.nvidia.config import gpu_configs
 from hosttune.tenants.matching import Matcher
+from hosttune.tenants.units import Units
 
 
 class Engine(NamedTuple):
@@ -73,11 +74,28 @@ class Exam:
         if not cgroups.can_pin(self.files):
             raise Skipped("this host has no cgroup v2 cpusets")
 
-    @property
-    def layout(self) -> Layout:
+    @cached_property
+    def context(self) -> Context:
+        """As a pass would have it."""
         if isinstance(self._layout, Unplaceable):
             raise self._layout
-        return self._layout
+        return Context(self._layout, self.topology, self.ledger, self.machine.clock.now(), {})
+
+    @cached_property
+    def layout(self) -> Layout:
+        """Each lane's `units` include those that its globs match just now."""
+        layout = self.context.layout
+        if not any(lane.unit_globs for lane in layout.lanes):
+            return layout
+        source = Units.shared(self.machine, self.context)
+        source.observe_once()
+        lanes = (
+            lane._replace(
+                units=(*lane.units, *(n for n, o in source.matched.items() if o == [lane]))
+            )
+            for lane in layout.lanes
+        )
+        return layout._replace(lanes=tuple(lanes))
 
     @property
     def lanes(self) -> list[Lane]:
@@ -108,7 +126,7 @@ class Exam:
 
     @cached_property
     def named_units(self) -> Mapping[str, Unit]:
-        names = [name for lane in self.config.lanes for name in lane.units]
+        names = [name for lane in self.layout.lanes for name in lane.units]
         return self.machine.units.show(names) if names and self.machine.units.available else {}
 
     @cached_property
@@ -159,7 +177,7 @@ class Exam:
         """The cgroups that a pass pins through systemd: the lanes' slices and their units."""
         if not self.machine.units.available:
             return {}
-        found = {cgroups.slice_cgroup(lane.slice): lane for lane in self.lanes}
+        found = {cgroups.slice_cgroup(name): lane for lane in self.lanes for name in lane.slices}
         found |= {self.named_units[n].cgroup: lane for lane in self.lanes for n in lane.units}
         found.pop("", None)
         return found

@@ -7,6 +7,7 @@ from hosttune.doctor.exam import Exam
 from hosttune.doctor.tenants import Tenant, pinned_tenants
 from hosttune.errors import listed
 from hosttune.findings import Answers, Finding, Skipped, edit, sudo, systemctl
+from hosttune.layout.model import Lane
 from hosttune.machine import cgroups
 from hosttune.machine.docker_packagings import USUAL, installed_packaging
 from hosttune.machine.ports import CPUS, MEMORY_NODES
@@ -78,6 +79,8 @@ def _confiner(exam: Exam, tenant: Tenant, setting: str) -> tuple[str, CpuSet] | 
     wanted: CpuSet = getattr(tenant.lane, setting)
     for parent in cgroups.ancestors(tenant.cgroup):
         lane = exam.lane_cgroups.get(parent)
+        if lane and lane != tenant.lane and _is_named_slice(lane, parent):
+            continue  # it is mixed, so a pass gives it the CPUs of every lane in it
         allowed = (lane and getattr(lane, setting)) or cgroups.requested(
             exam.files, parent, setting
         )
@@ -86,6 +89,10 @@ def _confiner(exam: Exam, tenant: Tenant, setting: str) -> tuple[str, CpuSet] | 
         if lane and getattr(lane, setting) and lane == tenant.lane:
             return None  # what holds that one is said once, of it
     return None
+
+
+def _is_named_slice(lane: Lane, cgroup: str) -> bool:
+    return cgroup.endswith(".slice") and posixpath.basename(cgroup) in lane.units
 
 
 def _confined(

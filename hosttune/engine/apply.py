@@ -60,6 +60,7 @@ class Pass:
             self._remember(survey)
             for control in survey.plans:
                 self.report.wants_events |= control.wants_events
+                self.report.nurseries.update(control.nurseries)
                 self.report.saw_engine_enforce |= control.saw_engine_enforce
         self._finish()
         return self.report

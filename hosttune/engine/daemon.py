@@ -1,4 +1,4 @@
-"""The pass in a loop, with one thread that reads the engine's events."""
+"""The pass in a loop, woken early by the engine's events and by newborn cgroups."""
 
 import os
 import queue
@@ -9,13 +9,13 @@ from collections.abc import Callable, Set
 from contextlib import suppress
 from enum import Enum
 
-from hosttune.change import Result
+from hosttune.change import Remark, Result
 from hosttune.config.load import digest_of, read_config
 from hosttune.engine.apply import apply
 from hosttune.engine.report import STATE, Log, Report, remark_lines
 from hosttune.engine.survey import DAEMON, Request
 from hosttune.errors import HosttuneError, Incomplete, Level, Refused
-from hosttune.kinds import ALL_KINDS, EVENT_KINDS, SLOW_KINDS
+from hosttune.kinds import ALL_KINDS, BIRTH_KINDS, EVENT_KINDS, FOLLOWING_KINDS, SLOW_KINDS
 from hosttune.machine.ports import Machine
 
 PERIOD_SECONDS = 30
@@ -28,6 +28,7 @@ WHOLE_PASS = "pass"  # the kind of a failure that stopped a pass before it began
 
 
 class Signal(Enum):
+    BIRTH = "birth"
     RELOAD = "reload"
     RESYNC = "resync"
     STOP = "stop"
@@ -46,6 +47,7 @@ class Daemon:
         self.refused: str | None = None  # the digest of the file, while it is refused
         self.next_pass = self.next_slow_pass = 0.0
         self.id_count = 0
+        self.nurseries: set[str] = set()
         self.failed: Counter[str] = Counter()  # by container id
         self.engine_enforces = False
         watchdog = int(os.environ.get("WATCHDOG_USEC") or 0) / 1e6
@@ -75,8 +77,10 @@ class Daemon:
                 self.notify("READY=1")
             elif Signal.RESYNC in messages or self._is_due():
                 self._periodic_pass()
-            elif ids and (self.refused is None or self.refused != self._file_digest()):
-                self._pass(EVENT_KINDS, ids)
+            elif self.refused is None or self.refused != self._file_digest():
+                kinds = BIRTH_KINDS if Signal.BIRTH in messages else frozenset()
+                if kinds := kinds | (EVENT_KINDS | FOLLOWING_KINDS if ids else frozenset()):
+                    self._pass(kinds, ids)
 
     def _is_due(self) -> bool:
         is_crowded = self.id_count > MOST_IDS and self.refused is None
@@ -121,10 +125,20 @@ class Daemon:
         )
         if SLOW_KINDS & report.kinds:
             self.next_slow_pass = started + SLOW_PERIOD_SECONDS - 1
+        self._watch(report, is_whole=ids is None)
         self._tell(report, is_whole=ids is None)
         if report.wants_events and not (self.listener and self.listener.is_alive()):
             self.listener = threading.Thread(target=self._listen, daemon=True)
             self.listener.start()
+
+    def _watch(self, report: Report, is_whole: bool) -> None:
+        if not (report.nurseries or self.nurseries):
+            return
+        self.nurseries = report.nurseries if is_whole else self.nurseries | report.nurseries
+        try:
+            self.machine.tasks.watch_births(self.nurseries, lambda: self.inbox.put(Signal.BIRTH))
+        except Incomplete as error:
+            report.failures.append(Remark(STATE, str(error)))
 
     def _tell(self, report: Report, is_whole: bool) -> None:
         self.said.pop(WHOLE_PASS, None)

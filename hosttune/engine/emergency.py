@@ -5,7 +5,14 @@ from contextlib import ExitStack, suppress
 from hosttune.change import Remark
 from hosttune.engine.apply import Pass
 from hosttune.engine.metrics import METRICS_PATH, publish
-from hosttune.engine.pause import Pause, active_pauses, remove_pause, revert_pause, write_pause
+from hosttune.engine.pause import (
+    Pause,
+    active_pauses,
+    released_kinds,
+    remove_pause,
+    revert_pause,
+    write_pause,
+)
 from hosttune.engine.report import STATE, Log, Report
 from hosttune.engine.store import Store
 from hosttune.engine.survey import Request
@@ -53,7 +60,7 @@ def release_everything(machine: Machine, config_path: str, log: Log) -> Report:
 
 
 def _release(machine: Machine, pause: Pause, config_path: str, log: Log) -> Report:
-    request = Request(config_path, frozenset(pause.released), releases=True)
+    request = Request(config_path, released_kinds([pause]), releases=True)
     return Pass(machine, request, log, pause).run()
 
 

@@ -7,7 +7,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from hosttune.errors import Incomplete, quoted
-from hosttune.kinds import ALL_KINDS
+from hosttune.kinds import ALL_KINDS, FOLLOWING_KINDS, TENANT_KINDS
 from hosttune.machine.ports import RUN_FOLDER, STATE_FOLDER, Machine, boot_id, read_text
 from hosttune.quantities import format_duration
 from hosttune.records import expect, from_json, parse_json, to_json
@@ -62,7 +62,9 @@ def skipped_kinds(pauses: Iterable[Pause]) -> frozenset[str]:
 
 
 def released_kinds(pauses: Iterable[Pause]) -> frozenset[str]:
-    return frozenset(kind for pause in pauses for kind in pause.released)
+    """Released tenants would count as strangers, and be pushed off their own lane's CPUs."""
+    kinds = frozenset(kind for pause in pauses for kind in pause.released)
+    return kinds | FOLLOWING_KINDS if kinds & TENANT_KINDS else kinds
 
 
 def operator_pause(machine: Machine, seconds: int, released: Collection[str]) -> Pause:

@@ -62,6 +62,7 @@ class Report:
         self.time = now
         self.kinds: frozenset[str] = frozenset()
         self.wants_events = False
+        self.nurseries: set[str] = set()
         self.saw_engine_enforce = False
         self.lines: list[Line] = []
         self.failures = [Remark(STATE, pause.damage) for pause in pauses if pause.damage]

@@ -58,7 +58,7 @@ class Survey:
         self.named_kinds = ALL_KINDS & {key.kind for key in ledger.entries}
         self.named_kinds |= config.kinds if self.config else frozenset()
         now, ids = machine.clock.now(), request.container_ids
-        self.context = Context(layout, topology, ledger, now, ids, request.engine_enforces)
+        self.context = Context(layout, topology, ledger, now, {}, ids, request.engine_enforces)
         governed = ALL_KINDS - skipped_kinds(pauses)
         is_edited = any(ledger.applied.get(kind) != layout.digest for kind in governed)
         if request.runner == DAEMON and is_edited:
@@ -108,9 +108,6 @@ class Survey:
     @property
     def tenants(self) -> list[Tenant]:
         return [tenant for plan in self._tenant_plans.values() for tenant in plan.tenants]
-
-    def sees_all_tenants(self, kind: str) -> bool:
-        return all(plan.is_whole for c, plan in self._tenant_plans.items() if c.kind == kind)
 
     @property
     def unread_kinds(self) -> frozenset[str]:

@@ -9,7 +9,7 @@ import yaml
 from hosttune.cpuset import CpuSet
 from hosttune.errors import listed, printable
 from hosttune.init.caps import clocks_alone
-from hosttune.init.draft import CI, Draft, DraftLane
+from hosttune.init.draft import CI, PROTECTED, Draft, DraftLane
 from hosttune.init.host import Host
 from hosttune.quantities import rounded_clock
 from hosttune.topology import Topology
@@ -103,7 +103,13 @@ def _list(numbers: CpuSet) -> str:
 
 
 def _settings(lane: DraftLane, host: Host) -> Iterator[str]:
-    proposed = ProposedLane(lane.cpus, lane.cap, lane.name == CI, clocks_alone(host, lane.cpus))
+    proposed = ProposedLane(
+        cpus=lane.cpus,
+        cap=lane.cap,
+        is_for_builds=lane.name == CI,
+        clocks_alone=clocks_alone(host, lane.cpus),
+        is_protected=lane.name == PROTECTED,
+    )
     return _written((line for each in host.proposals for line in each.for_lane(proposed)), 4)
 
 

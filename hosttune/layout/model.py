@@ -20,10 +20,17 @@ class Lane(NamedTuple):
     containers: tuple[ContainerRule, ...]
     other_containers: bool
     units: tuple[str, ...]
+    unit_globs: tuple[str, ...] = ()
+    former_names: tuple[str, ...] = ()
 
     @property
     def slice(self) -> str:
         return slice_name(self.name)
+
+    @property
+    def slices(self) -> tuple[str, ...]:
+        """Its own, and those of its former names."""
+        return tuple(dict.fromkeys(map(slice_name, (self.name, *self.former_names))))
 
 
 class Absence(NamedTuple):
@@ -41,7 +48,8 @@ class Layout(NamedTuple):
     released: frozenset[str] = frozenset()
 
     def lane(self, name: str) -> Lane | None:
-        return next((lane for lane in self.lanes if lane.name == name), None)
+        """A former name finds its lane too."""
+        return next((ln for ln in self.lanes if name == ln.name or name in ln.former_names), None)
 
     def require_lane(self, name: str) -> Lane:
         if lane := self.lane(name):
@@ -74,7 +82,7 @@ def _without(lane: Lane, kinds: Collection[str]) -> Lane:
     lane = lane._replace(settings=_less(lane.settings, kinds))
     if CONTAINERS in kinds:
         lane = lane._replace(containers=(), other_containers=False)
-    return lane._replace(units=()) if UNITS in kinds else lane
+    return lane._replace(units=(), unit_globs=()) if UNITS in kinds else lane
 
 
 def _less(by_kind: Mapping[str, Any], kinds: Collection[str]) -> dict[str, Any]:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from hosttune.config.model import LOCAL, Config, GpuKey, LaneConfig
+from hosttune.config.model import LOCAL, Config, GpuKey, LaneConfig, is_glob
 from hosttune.cpuset import EMPTY, CpuSet
 from hosttune.errors import Incomplete, Problem
 from hosttune.kinds import LANE_KINDS
@@ -63,7 +63,9 @@ def _lane(
         settings=config.settings,
         containers=tuple(config.containers),
         other_containers=config.other_containers,
-        units=tuple(config.units),
+        units=tuple(name for name in config.units if not is_glob(name)),
+        unit_globs=tuple(filter(is_glob, config.units)),
+        former_names=tuple(config.former_names),
     )
 
 

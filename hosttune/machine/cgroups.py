@@ -12,6 +12,8 @@ from hosttune.machine.sysfs import read_list
 ROOT = "/sys/fs/cgroup"
 CONTROLLERS = f"{ROOT}/cgroup.controllers"
 DEFAULT_SLICE = "system.slice"  # of services, and of Docker's containers
+MACHINE_SLICE = "machine.slice"  # of VMs, and of Podman's containers
+_UNIT_ENDS = (".slice", ".service", ".scope")
 FILES = {CPUS: "cpuset.cpus", MEMORY_NODES: "cpuset.mems"}
 
 
@@ -43,6 +45,12 @@ def container_scopes(files: Files, cgroup: str = "") -> Iterator[tuple[str, str]
             yield from container_scopes(files, f"{cgroup}/{name}")
         elif match := re.fullmatch(r"(?:docker|libpod)-([0-9a-f]+)\.scope", name):
             yield f"{cgroup}/{name}", match[1]
+
+
+def children(files: Files, cgroup: str) -> list[str]:
+    """Only a folder has entries, which tells a child from one of the cgroup's own files."""
+    paths = (f"{cgroup}/{name}" for name in sorted(files.list(ROOT + cgroup)))
+    return [path for path in paths if path.endswith(_UNIT_ENDS) or files.list(ROOT + path)]
 
 
 def ancestors(cgroup: str) -> Iterator[str]:

@@ -14,7 +14,7 @@ def containers_if_any(machine: Machine) -> tuple[Sequence[Container] | None, str
     try:
         return machine.containers.list(), ""
     except Incomplete as error:
-        return None, str(error) if _has_docker(machine) else ""
+        return None, str(error) if has_docker(machine) else ""
 
 
 def cards_if_any(machine: Machine) -> tuple[Sequence[Card], str]:
@@ -25,5 +25,5 @@ def cards_if_any(machine: Machine) -> tuple[Sequence[Card], str]:
         return (), str(error) if pci.nvidia_cards(machine.files) else ""
 
 
-def _has_docker(machine: Machine) -> bool:
+def has_docker(machine: Machine) -> bool:
     return "docker.sock" in machine.files.list("/run") or bool(installed_packaging(machine.units))

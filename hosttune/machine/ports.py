@@ -1,6 +1,6 @@
 """The narrow ports to a machine, live or recorded. A port that fails raises Incomplete."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import NamedTuple, Protocol
 
@@ -44,6 +44,7 @@ class Unit(NamedTuple):
     next_run: str = ""  # only a timer has one
     affinity: CpuSet = EMPTY  # the unit's own CPUAffinity= setting
     slice: str = ""  # where a service will start; empty while it is running
+    memory_max: int = 0  # in bytes; 0 is no ceiling
 
 
 class TextFiles(Protocol):
@@ -83,12 +84,27 @@ class Units(Protocol):
     @property
     def available(self) -> bool: ...
 
-    def list(self) -> Sequence[str]:
+    def list(self, with_scopes: bool = False) -> Sequence[str]:
         """The loaded services and slices."""
 
     def show(self, names: Sequence[str]) -> Mapping[str, Unit]: ...
 
     def pin(self, name: str, setting: str, value: CpuSet) -> None: ...
+
+    def limit_memory(self, name: str, size: int) -> None:
+        """A size of 0 lifts the ceiling."""
+
+
+class Tasks(Protocol):
+    """Running threads and programs."""
+
+    def set_affinity(self, thread: int, cpus: CpuSet) -> None: ...
+
+    def ask(self, socket_path: str, message: str) -> str:
+        """Sends one message to a program's socket, and returns all that it answers."""
+
+    def watch_births(self, cgroups: Collection[str], on_birth: Callable[[], None]) -> None:
+        """From now on, calls back from another thread when one of these cgroups gains a child."""
 
 
 class Gpus(Protocol):
@@ -131,6 +147,9 @@ class Machine(Protocol):
 
     @property
     def units(self) -> Units: ...
+
+    @property
+    def tasks(self) -> Tasks: ...
 
     @property
     def gpus(self) -> Gpus: ...

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Collection, Iterator
 from typing import TypeVar
 
+from hosttune.config.values import is_guests_scope
 from hosttune.errors import Incomplete
 from hosttune.kinds import load_all
 from hosttune.machine import cgroups, pci, sysfs
@@ -65,8 +66,12 @@ def record_machine(
         units=section("units", lambda: _units(machine, units)) if machine.units.available else None,
         gpus=section("gpus", lambda: [*machine.gpus.read()]),
     )
-    recording.files[cgroups.CONTROLLERS] = "cpuset\n" if cgroups.can_pin(machine.files) else ""
+    offered = (machine.files.read(cgroups.CONTROLLERS) or "").split()
+    used = [name for name in ("cpuset", "memory") if name in offered]
+    recording.files[cgroups.CONTROLLERS] = " ".join(used) + "\n" * bool(used)
     recording.files.update(_read_all(machine.files, _state_paths(recording)))
+    for kind in load_all():
+        recording.files.update(kind.snapshot_state(machine.files))
     for name in cgroups.lane_slices(machine.files):
         if cgroups.populated(machine.files, cgroup := cgroups.slice_cgroup(name)):
             recording.files[f"{cgroups.ROOT}{cgroup}/cgroup.events"] = "populated 1\n"
@@ -85,7 +90,8 @@ def _containers(machine: Machine, labels: Collection[str]) -> list[Container]:
 
 
 def _units(machine: Machine, named: Collection[str]) -> dict[str, Unit]:
-    names = sorted({*machine.units.list(), *named, TIMER} - {"-.slice"})
+    loaded = (name for name in machine.units.list(with_scopes=True) if not is_guests_scope(name))
+    names = sorted({*loaded, *named, TIMER} - {"-.slice"})
     return {
         name: unit._replace(id="" if unit.id == name else unit.id)
         for name, unit in machine.units.show(names).items()

@@ -7,13 +7,15 @@ from typing import NamedTuple
 
 from hosttune.errors import Incomplete
 from hosttune.layout.model import Layout
-from hosttune.machine import container_gpus, counters, pci
+from hosttune.machine import container_gpus, counters, libvirt, pci
 from hosttune.machine.cgroups import ancestors
 from hosttune.machine.instruments import GpuUsage
 from hosttune.machine.ports import Container, Machine
 from hosttune.machine.processes import cgroup_of
 from hosttune.measure.model import CONTAINER, REMAINDER, UNIT
+from hosttune.tenants.globs import lanes_of_unit
 from hosttune.tenants.matching import Matcher
+from hosttune.tenants.vms import lanes_of_vm
 
 
 class Owner(NamedTuple):
@@ -81,12 +83,21 @@ class Owners:
             return Owner(f"short jobs in {name}" if cgroup else "kernel", REMAINDER, lane)
         if scope := counters.container_of(cgroup):
             return Owner(scope[1][:12], CONTAINER, lane)
+        if "machine-qemu" in name and not home:
+            domains = (d for d in libvirt.running_domains(self.machine.files) if d.cgroup == cgroup)
+            lanes = [ln for domain in domains for ln in lanes_of_vm(domain.name, self.layout.lanes)]
+            lane = lanes[0].name if len(lanes) == 1 else lane
         return Owner(name, UNIT, lane)
 
     def _lane_by_unit(self, cgroup: str) -> str | None:
         """The lane of the nearest unit that the config names, from this cgroup up."""
-        units = map(posixpath.basename, (cgroup, *ancestors(cgroup)))
-        return next(filter(None, map(self._lane_of_unit.get, units)), None)
+        for name in map(posixpath.basename, (cgroup, *ancestors(cgroup))):
+            if name not in self._lane_of_unit:
+                lanes = lanes_of_unit(name, self.layout.lanes)
+                self._lane_of_unit[name] = lanes[0].name if len(lanes) == 1 else ""
+            if lane := self._lane_of_unit[name]:
+                return lane
+        return None
 
     def container(self, cgroup: str) -> Container | None:
         scope = counters.container_of(cgroup)

@@ -73,7 +73,7 @@ def _residents(survey: Survey) -> dict[str, list[Resident]]:
     changing = {(c.key.kind, c.key.target) for plan in plans for c in plan.changes}
     for tenant in sorted((t for plan in plans for t in plan.tenants), key=lambda t: t.key):
         lane, (kind, _, name) = lanes.get(tenant.lane), tenant.key
-        if not lane or (kind == UNITS and name == lane.slice and not tenant.running):
+        if not lane or (kind == UNITS and name in lane.slices and not tenant.running):
             continue
         if tenant.in_place or (kind, name) in changing:
             state = IN_PLACE if tenant.in_place else OUT_OF_PLACE

@@ -15,6 +15,7 @@ from hosttune.machine.side_by_side import Answer, Item, side_by_side
 from hosttune.tenants.matching import Matcher
 from hosttune.tenants.source import (
     SETTINGS,
+    Claim,
     ObservedTenant,
     Placement,
     Source,
@@ -48,9 +49,10 @@ class Containers(Source):
             return
         require_cpusets(self.machine.files)
         self.machine.containers.begin_pass()
-        self.listed = self.machine.containers.list(self.context.container_ids)
+        ids = self.context.container_ids
+        self.listed = self.machine.containers.list(ids) if ids is None or ids else ()
         known = members | {entry.identity for entry in self.owned.values()}
-        concerned = [item for item in self.listed if item.id in known or self._may_match(item)]
+        concerned = [item for item in self.listed if item.id in known or self.may_match(item)]
         for item, found in zip(concerned, side_by_side(self._inspect, concerned), strict=True):
             if isinstance(found, Incomplete):
                 self.unreadable[item.name] = found
@@ -65,7 +67,8 @@ class Containers(Source):
         files, layout = self.machine.files, self.context.layout
         if layout.released & {CONTAINERS, UNITS}:
             return set()
-        slices = {lane.slice for lane in layout.lanes} & set(cgroups.lane_slices(files))
+        slices = {name for lane in layout.lanes for name in lane.slices}
+        slices &= set(cgroups.lane_slices(files))
         return {
             container_id
             for name in slices
@@ -76,7 +79,7 @@ class Containers(Source):
             )
         }
 
-    def _may_match(self, item: Container) -> bool:
+    def may_match(self, item: Container) -> bool:
         matcher = self.matcher
         return matcher.needs_inspection(item.image) or bool(
             matcher.lanes_of(item.name, item.image, item.labels)
@@ -96,7 +99,7 @@ class Containers(Source):
             home
             and (
                 not container.cgroup
-                or container.cgroup.startswith(cgroups.slice_cgroup(home.slice))
+                or container.cgroup.startswith(tuple(map(cgroups.slice_cgroup, home.slices)))
             )
         )
         seen = ObservedTenant(
@@ -170,6 +173,25 @@ class Containers(Source):
     def remembered(self) -> list[Tenant]:
         return [*self._last_known(dict.fromkeys(key.target for key in self.owned))]
 
+    def claims(self) -> Iterator[Claim]:
+        layout = self.context.layout
+        if self.matcher.has_rules:
+            is_podman = self.machine.containers.scope_prefix == "libpod-"
+            home = "/" + (cgroups.MACHINE_SLICE if is_podman else cgroups.DEFAULT_SLICE)
+            ruling = (ln for ln in layout.lanes if ln.containers or ln.other_containers)
+            yield from (Claim(home, lane.name, lane.cpus) for lane in ruling)
+        for _, tenant, lanes in self.found.values():
+            for lane in lanes:
+                if tenant.cgroup:
+                    yield Claim(_scope(tenant.cgroup), lane.name, lane.cpus, tenant.subject)
+                elif tenant.parent.endswith(".slice"):
+                    yield Claim(cgroups.slice_cgroup(tenant.parent), lane.name, lane.cpus)
+        # The engine may be down, or this pass may have asked it about only a few containers.
+        for known in self._last_known({key.target for key in self.owned} - self.found.keys()):
+            cpus = owner.cpus if (owner := layout.lane(known.lane)) else known.cpus
+            if known.cgroup:
+                yield Claim(_scope(known.cgroup), known.lane, cpus, known.subject)
+
     def placements(self) -> Sequence[Placement]:
         found = self.found.values()
         return [
@@ -232,6 +254,11 @@ class Containers(Source):
         self, call: Callable[[Item], Answer], items: Sequence[Item]
     ) -> list[Answer | Incomplete]:
         return side_by_side(call, items)
+
+
+def _scope(cgroup: str) -> str:
+    """crun runs a container one level below its scope."""
+    return cgroup.removesuffix("/container")
 
 
 def _unreadable(errors: Mapping[str, Incomplete]) -> Iterator[Remark]:

@@ -24,7 +24,7 @@ class Matcher:
 
     def __init__(self, layout: Layout) -> None:
         self._lanes = layout.lanes
-        self._by_slice = {lane.slice: lane for lane in layout.lanes}
+        self._by_slice = {name: lane for lane in layout.lanes for name in lane.slices}
         self._for_others = [lane for lane in layout.lanes if lane.other_containers]
         self._rules = RuleIndex(lane.containers for lane in layout.lanes)
         self.has_rules = any(lane.containers or lane.other_containers for lane in layout.lanes)

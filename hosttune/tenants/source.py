@@ -1,8 +1,8 @@
 """What every source of tenants has: containers, units, and whatever else a lane may name."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from typing import NamedTuple, TypeVar
 
 from hosttune.change import Plan, Tenant
 from hosttune.control import Context
@@ -14,6 +14,8 @@ from hosttune.machine.ports import CPUS, MEMORY_NODES, Container, Files, Machine
 from hosttune.machine.side_by_side import Answer, Item, in_turn
 
 SETTINGS = (CPUS, MEMORY_NODES)
+
+Kind = TypeVar("Kind", bound="Source")
 
 
 class Pin(NamedTuple):
@@ -47,6 +49,15 @@ Placement = tuple[
 ]  # None: it is in no lane, and may have to be released
 
 
+class Claim(NamedTuple):
+    """A cgroup that a lane has a right to."""
+
+    cgroup: str
+    lane: str
+    cpus: CpuSet
+    subject: str = ""  # the tenant; empty for a slice in which one may be born
+
+
 class Source(ABC):
     """The tenants of one kind, for the length of one pass."""
 
@@ -54,13 +65,42 @@ class Source(ABC):
     manager: str  # what stores their pins, as a message names it
     is_in_use = False  # True if this pass had to ask the manager
 
+    nurseries: Collection[str] = ()  # the cgroups in which a tenant may be born without its pin
+
     def __init__(self, machine: Machine, context: Context) -> None:
         self.machine = machine
         self.context = context
+        self._outcome: Incomplete | bool = False
+
+    @classmethod
+    def shared(cls: type[Kind], machine: Machine, context: Context) -> Kind:
+        """The pass's one source of this kind, so that all its controls see the same tenants."""
+        if cls not in context.shared:
+            context.shared[cls] = cls(machine, context)
+        source: Kind = context.shared[cls]
+        return source
+
+    @property
+    def has_failed(self) -> bool:
+        return isinstance(self._outcome, Incomplete)
+
+    def observe_once(self) -> None:
+        if not self._outcome:
+            try:
+                self.observe()
+                self._outcome = True
+            except Incomplete as error:
+                self._outcome = error
+        if isinstance(self._outcome, Incomplete):
+            raise self._outcome
 
     @abstractmethod
     def observe(self) -> None:
         """Raises Incomplete where it can read nothing at all."""
+
+    @abstractmethod
+    def claims(self) -> Iterator[Claim]:
+        """Where the lanes' tenants are, and where the config says that more may appear."""
 
     @abstractmethod
     def placements(self) -> Sequence[Placement]:

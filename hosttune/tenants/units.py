@@ -1,17 +1,20 @@
 """systemd's units and the lanes' slices as tenants. They are pinned with runtime properties."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 
 from hosttune.change import Plan, Remark, Tenant
+from hosttune.config.model import SLICE_ROOT
 from hosttune.cpuset import EMPTY, CpuSet
 from hosttune.errors import Incomplete, NoAnswer, did_you_mean
-from hosttune.kinds import UNITS
+from hosttune.kinds import CONTAINERS, UNITS, VMS
 from hosttune.layout.model import Lane
 from hosttune.ledger import Key
 from hosttune.machine import cgroups
 from hosttune.machine.ports import CPUS, Unit
 from hosttune.tenants.source import (
     SETTINGS,
+    Claim,
     ObservedTenant,
     Placement,
     Source,
@@ -19,34 +22,45 @@ from hosttune.tenants.source import (
     require_cpusets,
 )
 
+# A pause that releases these guests must not leave them confined by the slice that holds them.
+_GUESTS_IN = {cgroups.DEFAULT_SLICE: CONTAINERS, cgroups.MACHINE_SLICE: VMS}
+
 
 class Units(Source):
     kind, manager = UNITS, "systemd"
+    birthplaces: Sequence[Claim] = ()
 
     def observe(self) -> None:
         layout, files = self.context.layout, self.machine.files
         self.lane_of = {name: lane for lane in layout.lanes for name in lane.units}
+        self.matched: dict[str, list[Lane]] = {}  # by a glob alone
+        self.mixed: dict[str, Lane] = {}  # the named slices that hold other lanes' claims
+        globs = [glob for lane in layout.lanes for glob in lane.unit_globs]
         self.units: dict[str, Unit] = {}
         self.observed: dict[str, ObservedTenant] = {}
         self.populated: list[str] = []
         self.idle_slices: list[str] = []
         self.silence = ""  # set once systemd misses a deadline; this pass then stops calling it
         owned = [key.target for key, _ in self.context.ledger.of_kind(UNITS)]
-        if self.lane_of:
+        if self.lane_of or globs:
             if not self.machine.units.available:
                 what = "units cannot be pinned: this machine does not run systemd"
                 raise Incomplete(what, "remove `units`, or give a recording a `units` section")
             require_cpusets(files)
         elif not (cgroups.can_pin(files) and self.machine.units.available):
             return
+        if globs:
+            self._match_globs([*self.machine.units.list(with_scopes=True), *owned])
         if UNITS not in layout.released:
-            self.lane_of |= {lane.slice: lane for lane in layout.lanes}
+            self.lane_of |= {name: lane for lane in layout.lanes for name in lane.slices}
             self.populated = [
                 name
                 for name in cgroups.lane_slices(files)
                 if cgroups.populated(files, cgroups.slice_cgroup(name))
             ]
-        self.units = {**self.machine.units.show([*dict.fromkeys([*self.lane_of, *owned])])}
+        names = dict.fromkeys([*self.lane_of, *self.matched, *owned])
+        self.units = {**self.machine.units.show([*names])}
+        self._adopt_matches()
         self.observed = {name: self._observe(name, unit) for name, unit in self.units.items()}
         self.idle_slices = [
             name
@@ -55,6 +69,64 @@ class Units(Source):
             if lane.cpus and name.endswith(".slice") and not self.units[name].cgroup
         ]
         self.top_cgroups = files.list(cgroups.ROOT) if self.idle_slices else []
+        self._find_mixed()
+
+    def _match_globs(self, names: Iterable[str]) -> None:
+        from hosttune.tenants.globs import birthplaces, lanes_of_unit
+
+        lanes = self.context.layout.lanes
+        found = ((name, lanes_of_unit(name, lanes)) for name in names if name not in self.lane_of)
+        self.matched = {name: owners for name, owners in found if owners}
+        self.birthplaces = [
+            Claim(cgroup, lane.name, lane.cpus)
+            for lane in lanes
+            for glob in lane.unit_globs
+            for cgroup in birthplaces(glob)
+        ]
+
+    def _adopt_matches(self) -> None:
+        """A glob takes no unit that is named outright, or that was started in a lane's slice."""
+        named = {self.units[name].id for name in self.lane_of}
+        self.matched = {
+            name: lanes
+            for name, lanes in self.matched.items()
+            if (unit := self.units[name]).load_state == "loaded"
+            and unit.id not in named
+            and not place_of(unit).startswith(f"/{SLICE_ROOT}/")
+        }
+        self.lane_of |= {name: lanes[0] for name, lanes in self.matched.items() if not lanes[1:]}
+        places = [claim.cgroup for claim in self.birthplaces]
+        places += (place_of(self.units[name]).rpartition("/")[0] for name in self.matched)
+        self.nurseries = {up for place in places for up in ("", place, *cgroups.ancestors(place))}
+
+    def _find_mixed(self) -> None:
+        slices = {
+            name: lane
+            for name, lane in self.lane_of.items()
+            if name.endswith(".slice") and name not in lane.slices and lane.cpus
+        }
+        if slices:
+            from hosttune.tenants.claims import Claims, guests_claims
+
+            claims = Claims([*self.claims(), *guests_claims(self.machine, self.context)])
+            self.mixed = {
+                name: lane
+                for name, lane in slices.items()
+                if not claims.needs(cgroups.slice_cgroup(name)) <= lane.cpus
+                or _GUESTS_IN.get(name) in self.context.layout.released
+            }
+
+    def has_mixed_slices(self) -> bool:
+        with suppress(Incomplete):  # the units' own control reports it
+            self.observe_once()
+        return bool(self.mixed)
+
+    def claims(self) -> Iterator[Claim]:
+        yield from self.birthplaces
+        for name, unit in self.units.items():
+            lanes = [self.lane_of[name]] if name in self.lane_of else self.matched.get(name, [])
+            for lane in lanes if unit.load_state == "loaded" else ():
+                yield Claim(place_of(unit), lane.name, lane.cpus, f"unit {name}")
 
     def _observe(self, name: str, unit: Unit) -> ObservedTenant:
         pins = read_pins(self.machine.files, unit)
@@ -67,7 +139,8 @@ class Units(Source):
     def placements(self) -> Sequence[Placement]:
         objections = self._objections()
         return [
-            (tenant, self.lane_of.get(name))
+            # The shield pins a mixed slice, around the tenants in it.
+            (tenant, None if name in self.mixed else self.lane_of.get(name))
             for name, tenant in self.observed.items()
             if name not in objections
         ]
@@ -80,7 +153,12 @@ class Units(Source):
         objections = {}
         for name, unit in self.units.items():
             lane, aliases = self.lane_of.get(name), sorted(names_of.get(unit.id, ()))
-            if not lane and (aliases or unit.load_state != "loaded"):
+            if not lane and name in self.matched:
+                both = " and ".join(owner.name for owner in self.matched[name])
+                objections[name] = f"unit {name} matches lanes {both}; narrow a glob"
+            elif unit.load_state == "not-found" and name.endswith(".scope"):
+                objections[name] = ""  # a scope exists only while it runs
+            elif not lane and (aliases or unit.load_state != "loaded"):
                 objections[name] = ""  # it is gone, or the config now calls it by an alias
             elif lane and unit.load_state != "loaded":
                 is_missing = unit.load_state == "not-found"
@@ -100,18 +178,19 @@ class Units(Source):
                 plan.forget |= {Key(UNITS, setting, name) for setting in SETTINGS}
         self._note_misspelled_slices(plan)
         lanes = self.context.layout.lanes
-        empty = {lane.slice for lane in lanes} - set(self.populated)
+        slices = {name for lane in lanes for name in lane.slices}
+        empty = slices - set(self.populated)
         plan.tenants = [
             tenant._replace(cpus=EMPTY, running=False) if tenant.key.target in empty else tenant
             for tenant in plan.tenants
         ]
         for name in self.populated:
-            if all(name != lane.slice for lane in lanes):
+            if name not in slices:
                 _hold_orphan(plan, name, self.observed.get(name), lanes)
 
     def _note_misspelled_slices(self, plan: Plan) -> None:
         """systemd accepts any name for a slice, so a slip of the finger pins an empty one."""
-        objections = self._objections()
+        objections = {*self._objections(), *self.mixed}
         for name in self.idle_slices:
             if name not in objections and (hint := did_you_mean(name, self.top_cgroups, "")):
                 note = Remark(UNITS, f"nothing runs in {name}; {hint}")
@@ -140,13 +219,20 @@ class Units(Source):
         return {name: self._observe(name, unit) for name, unit in units.items()}
 
 
+def place_of(unit: Unit) -> str:
+    """Its cgroup, or the one that it will have once it starts."""
+    if unit.id.endswith(".slice"):
+        return cgroups.slice_cgroup(unit.id)
+    return unit.cgroup or f"{cgroups.slice_cgroup(unit.slice or cgroups.DEFAULT_SLICE)}/{unit.id}"
+
+
 def _hold_orphan(
     plan: Plan, name: str, slice_: ObservedTenant | None, lanes: Sequence[Lane]
 ) -> None:
     """Releasing the slice of a lane that was renamed would set its jobs loose on every lane."""
     trouble = f"{name} holds processes but belongs to no lane"
     slices = ", ".join(lane.slice for lane in lanes) or "none"
-    fix = f"correct their cgroup_parent (the lanes' slices: {slices})"
+    fix = f"correct their cgroup_parent (the lanes' slices: {slices}), or use `former_names`"
     releases = [n for n, change in enumerate(plan.changes) if change.key.target == name]
     if not releases or not slice_:
         plan.failures.append(Remark(UNITS, f"{trouble}; {fix}"))

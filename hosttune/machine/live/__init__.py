@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 from hosttune.machine.live.files import LiveFiles, LiveState
-from hosttune.machine.ports import Containers
+from hosttune.machine.ports import Containers, Tasks
 
 if TYPE_CHECKING:
     from hosttune.machine.live.nvml import Nvml
@@ -61,6 +61,12 @@ class LiveMachine:
         from hosttune.machine.live.docker import Engine
 
         return Engine(self.files, self.units)
+
+    @cached_property
+    def tasks(self) -> Tasks:
+        from hosttune.machine.live.tasks import LiveTasks
+
+        return LiveTasks()
 
     @cached_property
     def gpus(self) -> "Nvml":

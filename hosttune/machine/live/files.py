@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 
-from hosttune.errors import Incomplete, NeedsRoot
+from hosttune.errors import Incomplete, KernelRefusal, NeedsRoot
 from hosttune.ledger import LARGEST_BYTES
 from hosttune.machine.ports import RUN_FOLDER
 from hosttune.records import parse_json
@@ -38,7 +38,8 @@ class LiveFiles:
                 file.write(f"{text}\n".encode())
         except OSError as error:
             # Without the folder, so that CPUs which fail alike share a line.
-            raise Incomplete(f"writing {os.path.basename(path)}: {error.strerror}") from None
+            what = f"writing {os.path.basename(path)}: {error.strerror}"
+            raise KernelRefusal(what, error.errno) from None
 
 
 class LiveState:

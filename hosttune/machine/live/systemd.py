@@ -9,17 +9,20 @@ from hosttune.cpuset import CpuSet
 from hosttune.errors import Incomplete, NoAnswer
 from hosttune.machine.live.child import Child, spawn
 from hosttune.machine.ports import CPUS, MEMORY_NODES, Unit
+from hosttune.records import LARGEST_NUMBER
 
 DEADLINE_SECONDS = 20
 # A slow GPU can hold a pass up for long, and an answer from before that is too old to act on.
 FRESH_SECONDS = 3
+# With more pins than this, most are strangers', which a quiet pass need not ask about.
+MOST_ASKED_AHEAD = 16
 RUNTIME_DROP_INS = "/run/systemd/system.control"
 
 _SYSTEMCTL = ("systemctl", "--no-pager", "--no-ask-password")
 _PINS = {CPUS: "AllowedCPUs", MEMORY_NODES: "AllowedMemoryNodes"}
 _SHOWN = (
     *("LoadState", "ActiveState", "ControlGroup", "NextElapseUSecRealtime", "CPUAffinity"),
-    *("Slice", *_PINS.values()),
+    *("Slice", "MemoryMax", *_PINS.values()),
 )
 
 
@@ -30,7 +33,7 @@ class Systemd:
     def ask_ahead(self) -> None:
         """Asks about the units that have pins, so that the answer is there for the next `show`."""
         with suppress(OSError, Incomplete):
-            if units := _pinned_units():
+            if 0 < len(units := _pinned_units()) <= MOST_ASKED_AHEAD:
                 self._ahead = _Question(units, _SHOWN)
 
     def drop_unused_answer(self) -> None:
@@ -42,8 +45,9 @@ class Systemd:
     def available(self) -> bool:
         return os.path.isdir("/run/systemd/system")
 
-    def list(self) -> Sequence[str]:
-        table = systemctl("list-units", "--all", "--type=service,slice", "--plain", "--no-legend")
+    def list(self, with_scopes: bool = False) -> Sequence[str]:
+        types = "--type=service,slice" + ",scope" * with_scopes
+        table = systemctl("list-units", "--all", types, "--plain", "--no-legend")
         return [line.split()[0] for line in table.splitlines() if line.strip()]
 
     def show(self, names: Sequence[str]) -> Mapping[str, Unit]:
@@ -58,6 +62,7 @@ class Systemd:
                 next_run=values.get("NextElapseUSecRealtime", "").replace("n/a", ""),
                 affinity=CpuSet.parse_or_empty(values.get("CPUAffinity")),
                 slice="" if values.get("ControlGroup") else values.get("Slice", ""),
+                memory_max=_size(values.get("MemoryMax", "")),
             )
             for name, values in self._properties(names).items()
         }
@@ -65,6 +70,10 @@ class Systemd:
     def pin(self, name: str, setting: str, value: CpuSet) -> None:
         self.drop_unused_answer()
         systemctl("set-property", "--runtime", "--", name, f"{_PINS[setting]}={value}")
+
+    def limit_memory(self, name: str, size: int) -> None:
+        self.drop_unused_answer()
+        systemctl("set-property", "--runtime", "--", name, f"MemoryMax={size or 'infinity'}")
 
     def _properties(self, units: Sequence[str]) -> dict[str, dict[str, str]]:
         ahead = self._ahead
@@ -105,6 +114,10 @@ class _Question:
 
 def properties(units: Sequence[str], names: Sequence[str]) -> dict[str, dict[str, str]]:
     return _Question(units, names).answer() if units else {}
+
+
+def _size(text: str) -> int:
+    return int(text) if text.isdecimal() and int(text) <= LARGEST_NUMBER else 0
 
 
 def _pinned_units() -> list[str]:

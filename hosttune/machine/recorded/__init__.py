@@ -3,7 +3,12 @@
 import time
 from collections.abc import Callable
 
-from hosttune.machine.recorded.devices import RecordedContainers, RecordedGpus, RecordedUnits
+from hosttune.machine.recorded.devices import (
+    RecordedContainers,
+    RecordedGpus,
+    RecordedTasks,
+    RecordedUnits,
+)
 from hosttune.machine.recorded.files import RecordedFiles, RecordedState
 from hosttune.machine.recorded.format import Recording
 
@@ -32,6 +37,7 @@ class RecordedMachine:
         self.files = RecordedFiles(recording.with_cgroups())
         self.containers = RecordedContainers(self.files, recording.containers)
         self.units = RecordedUnits(self.files, recording.units)
+        self.tasks = RecordedTasks(self.files)
         self.gpus = RecordedGpus(recording.gpus)
         self.state = RecordedState(self.files, self._save)
         self.clock = RecordedClock()

@@ -1,6 +1,6 @@
-"""Recorded containers, units and GPUs."""
+"""Recorded containers, units, threads and GPUs."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 from hosttune.cpuset import CpuSet
@@ -62,8 +62,9 @@ class RecordedUnits:
     def available(self) -> bool:
         return self.by_name is not None
 
-    def list(self) -> Sequence[str]:
-        return [name for name in self._all() if not name.endswith(".timer")]
+    def list(self, with_scopes: bool = False) -> Sequence[str]:
+        types = (".service", ".slice", *[".scope"] * with_scopes)
+        return [name for name in self._all() if name.endswith(types)]
 
     def show(self, names: Sequence[str]) -> Mapping[str, Unit]:
         return {name: self._unit(name) for name in names}
@@ -80,6 +81,14 @@ class RecordedUnits:
         if cgroup and (value or not cgroups.populated(self.files, cgroup)):
             self.files.put(cgroups.request_path(cgroup, setting), f"{value}\n")
 
+    def limit_memory(self, name: str, size: int) -> None:
+        unit = self._unit(name)
+        stored = self._all().get(name, Unit(active_state=unit.active_state))
+        self._all()[name] = stored._replace(memory_max=size)
+        path = f"{cgroups.ROOT}{unit_cgroup(name, unit)}/memory.max"
+        if self.files.read(path) is not None:
+            self.files.put(path, f"{size or 'max'}\n")
+
     def _unit(self, name: str) -> Unit:
         # A slice loads without a file.
         load_state = "loaded" if name.endswith(".slice") else "not-found"
@@ -94,6 +103,20 @@ class RecordedUnits:
         if self.by_name is None:
             raise Incomplete("systemd is not running: the recording has no units section")
         return self.by_name
+
+
+class RecordedTasks:
+    def __init__(self, files: RecordedFiles) -> None:
+        self.files = files
+
+    def set_affinity(self, thread: int, cpus: CpuSet) -> None:
+        self.files.put(f"/proc/{thread}/status", f"Cpus_allowed_list:\t{cpus}\n")
+
+    def ask(self, socket_path: str, message: str) -> str:
+        raise Incomplete(f"{socket_path} cannot be reached from a recording")
+
+    def watch_births(self, cgroups: Collection[str], on_birth: Callable[[], None]) -> None:
+        """Nothing is born in a recording."""
 
 
 class RecordedGpus:

@@ -52,7 +52,7 @@ class Recording(NamedTuple):
         """The cgroups that the tenants' stored values give. `files` holds only what differs."""
         files = {}
         if self.containers is not None or self.units is not None:
-            files[cgroups.CONTROLLERS] = "cpuset\n"
+            files[cgroups.CONTROLLERS] = "cpuset memory\n"
         for cgroup, tenant, has_processes in self.cgroups():
             files[cgroups.request_path(cgroup, CPUS)] = f"{tenant.cpus}\n"
             files[cgroups.request_path(cgroup, MEMORY_NODES)] = f"{tenant.memory_nodes}\n"

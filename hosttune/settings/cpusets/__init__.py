@@ -1,13 +1,15 @@
-"""The kinds `containers` and `units`: tenants pinned to their lanes' CPUs and memory nodes."""
+"""The kinds `containers`, `units` and `vms`: tenants pinned to their lanes' CPUs and memory."""
 
 from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
 from hosttune.change import CONFIG
+from hosttune.config import values
+from hosttune.config.conflicts import named_twice
 from hosttune.config.model import slice_name
 from hosttune.kind import Kind
-from hosttune.kinds import CONTAINERS, UNITS
+from hosttune.kinds import CONTAINERS, UNITS, VMS
 from hosttune.ledger import Entry, Key
 from hosttune.machine import cgroups
 from hosttune.settings.cpusets.pins import Pins
@@ -18,8 +20,13 @@ if TYPE_CHECKING:
     from collections.abc import Iterable, Mapping, Sequence
 
     from hosttune.change import Change, Remark
+    from hosttune.config.build import Builder
+    from hosttune.config.document import Node
+    from hosttune.config.model import Config
     from hosttune.control import Context, Control, Reasons, Situation
-    from hosttune.machine.ports import Machine
+    from hosttune.errors import Problem
+    from hosttune.machine.ports import Files, Machine
+    from hosttune.topology import Topology
     from hosttune.views import Loss, Recovered, StatusPart
 
 
@@ -27,7 +34,7 @@ class ContainerPins(Kind):
     name = CONTAINERS
 
     def controls(self, machine: Machine, context: Context) -> Sequence[Control]:
-        return [Pins(Containers(machine, context))]
+        return [Pins(Containers.shared(machine, context))]
 
     def leftovers(self, context: Context, entries: Mapping[Key, Entry]) -> Iterable[Remark]:
         from hosttune.settings.cpusets import lines
@@ -44,21 +51,47 @@ class UnitPins(Kind):
     name = UNITS
 
     def controls(self, machine: Machine, context: Context) -> Sequence[Control]:
-        return [Pins(Units(machine, context))]
+        return [Pins(Units.shared(machine, context))]
 
     def forbids(self, situation: Situation, changes: Sequence[Change]) -> Reasons:
         from hosttune.settings.cpusets import guards
 
-        return guards.harmful_moves(situation, changes)
+        return guards.early_widenings(situation, changes)
 
     def recover(self, loss: Loss) -> Recovered:
         """The lanes' slices are hosttune's by their names alone, so they need no config."""
         from hosttune.views import Recovered
 
         lanes = loss.config.lanes if loss.config and loss.is_certain else ()
-        slices = [*cgroups.lane_slices(loss.machine.files), *(slice_name(ln.name) for ln in lanes)]
+        names = (name for lane in lanes for name in (lane.name, *lane.former_names))
+        slices = [*cgroups.lane_slices(loss.machine.files), *map(slice_name, names)]
         keys = (Key(UNITS, setting, name) for name in slices for setting in cgroups.FILES)
         return Recovered({**loss.named, **dict.fromkeys(keys, Entry(pending=CONFIG))})
 
 
-CONTAINER_PINS, UNIT_PINS = ContainerPins(), UnitPins()
+class VmPins(Kind):
+    name = VMS
+
+    def read_lane(self, reader: Builder, fields: Mapping[str, Node]) -> object:
+        return reader.texts(fields.get(VMS), values.plain_glob)
+
+    def conflicts(self, config: Config) -> Iterable[Problem]:
+        return named_twice((lane, lane.settings.get(VMS, {})) for lane in config.lanes)
+
+    def controls(self, machine: Machine, context: Context) -> Sequence[Control]:
+        from hosttune.tenants.vms import Vms
+
+        return [Pins(Vms.shared(machine, context))]
+
+    def loosen(self, config: Config, merged: Config, topology: Topology) -> Config:
+        globs = {g: place for ln in config.lanes for g, place in ln.settings.get(VMS, {}).items()}
+        lanes = (lane._replace(settings={**lane.settings, VMS: globs}) for lane in merged.lanes)
+        return merged._replace(lanes=tuple(lanes))
+
+    def snapshot_state(self, files: Files) -> Mapping[str, str]:
+        from hosttune.machine import libvirt
+
+        return libvirt.record(files)
+
+
+CONTAINER_PINS, UNIT_PINS, VM_PINS = ContainerPins(), UnitPins(), VmPins()

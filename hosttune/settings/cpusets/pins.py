@@ -8,7 +8,7 @@ from hosttune.change import Change, Effect, Outcome, Plan, Result, Tenant
 from hosttune.control import Control, Errors, Forecast
 from hosttune.cpuset import EMPTY, CpuSet
 from hosttune.errors import Incomplete, NoAnswer
-from hosttune.kinds import CONTAINERS, UNITS
+from hosttune.kinds import CONTAINERS, SHIELD, UNITS
 from hosttune.ledger import Key
 from hosttune.machine import cgroups
 from hosttune.machine.ports import CPUS, Files
@@ -25,8 +25,9 @@ class Pins(Control):
 
     def observe(self) -> None:
         try:
-            self.source.observe()
+            self.source.observe_once()
         finally:
+            self.nurseries = self.source.nurseries
             self.wants_events = self.source.is_in_use
         self.before = {tenant.name: tenant for tenant, _ in self.source.placements()}
 
@@ -96,7 +97,11 @@ class Pins(Control):
 
     def forecast(self, own: Sequence[Change], every: Sequence[Change]) -> Forecast:
         """A tenant that a parent slice holds is a failure, unless this pass moves that parent."""
-        moving = {c.key.target for c in every if c.key.kind == UNITS and c.effect is Effect.VISIBLE}
+        moving = {
+            c.key.target.rpartition("/")[2]
+            for c in every
+            if c.key.kind in (UNITS, SHIELD) and c.effect is Effect.VISIBLE
+        }
         held, notes = [], []
         for change in own:
             cgroup, setting = change.entry.cgroup, change.key.setting

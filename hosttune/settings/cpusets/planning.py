@@ -1,9 +1,9 @@
 """What must change for a tenant to be in its lane, or to be released from it."""
 
-from hosttune.change import CONFIG, NEW, Change, Effect, Phase, Plan, Tenant
+from hosttune.change import CONFIG, DRIFT, NEW, Change, Effect, Phase, Plan, Tenant
 from hosttune.control import Context
 from hosttune.cpuset import EMPTY, CpuSet
-from hosttune.kinds import CONTAINERS
+from hosttune.kinds import CONTAINERS, VMS
 from hosttune.layout.model import Lane
 from hosttune.ledger import Entry, Key
 from hosttune.machine import cgroups
@@ -58,6 +58,8 @@ def _plan_pin(
     is_another = bool(before and before.identity != tenant.identity)
     if before and is_another and before.lane != lane.name and before.layout == entry.layout:
         cause = NEW
+    elif is_another and tenant.kind == VMS and cause == DRIFT:
+        cause = NEW  # every start of a VM is unpinned
     plan.changes.append(
         Change(
             key=key,

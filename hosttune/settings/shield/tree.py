@@ -1,0 +1,60 @@
+"""Which cgroups the shield pins. A slice stands for everything in it that nothing else claims."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import NamedTuple
+
+from hosttune.config.model import SLICE_ROOT
+from hosttune.cpuset import EMPTY, CpuSet
+from hosttune.layout.model import Lane
+from hosttune.machine import cgroups
+from hosttune.machine.ports import CPUS, Files
+from hosttune.tenants.claims import Claims
+
+LANES_CGROUP = f"/{SLICE_ROOT}"
+# These are pinned even before they exist, so that a first login or VM is confined from its birth.
+USUAL_SLICES = (f"/{cgroups.DEFAULT_SLICE}", "/user.slice", f"/{cgroups.MACHINE_SLICE}")
+
+
+class Node(NamedTuple):
+    cgroup: str
+    allowed: CpuSet  # the CPUs of whatever is in it and has no claim
+    needs: CpuSet = EMPTY  # the CPUs of the claims in it
+    lane: Lane | None = None  # None for strangers
+    is_named: bool = False  # the lane names this very slice
+
+    @property
+    def is_mixed(self) -> bool:
+        return not self.needs <= self.allowed
+
+
+def walk(
+    children: Callable[[str], Iterable[str]],
+    claims: Claims,
+    open_cpus: CpuSet,
+    mixed_slices: Mapping[str, Lane],
+) -> Iterator[Node]:
+    """Parents come before their children. Only a mixed node has any."""
+
+    def below(parent: str, allowed: CpuSet, lane: Lane | None) -> Iterator[Node]:
+        for cgroup in children(parent):
+            if cgroup == LANES_CGROUP:
+                yield from below(cgroup, allowed, lane)
+            elif cgroup not in claims.tenants:
+                yield (node := Node(cgroup, allowed, claims.needs(cgroup), lane))
+                yield from below(cgroup, allowed, lane) if node.is_mixed else ()
+
+    if open_cpus:
+        yield from below("", open_cpus, None)
+    for name, lane in mixed_slices.items():
+        cgroup = cgroups.slice_cgroup(name)
+        yield Node(cgroup, lane.cpus, claims.needs(cgroup), lane, is_named=True)
+        yield from below(cgroup, lane.cpus, lane)
+
+
+def own_pins_inside(files: Files, cgroup: str) -> Iterator[tuple[str, CpuSet]]:
+    """The topmost cgroups below this one that ask for CPUs of their own."""
+    for child in cgroups.children(files, cgroup):
+        if own := cgroups.requested(files, child, CPUS):
+            yield child, own
+        elif child.endswith(".slice"):
+            yield from own_pins_inside(files, child)
