@@ -3,6 +3,7 @@ version: 1
 lanes:
   protected:
     cores: 0-3                # physical cores, SMT siblings included
+    exclusive: true           # nothing else runs on them
     containers:
       - sglang
       - label: com.docker.compose.project=prod

@@ -48,7 +48,7 @@ def command(folder: Path | None) -> None:
 
     for line in text.splitlines():
         say(f"    {line}")
-    step("1. The first apply derives caps, pins and GPU limits from that file.", text)
+    step("1. The first apply derives caps, pins and GPU limits, and moves strangers away.", text)
     step("2. A second pass has nothing to do, and says nothing.", text)
     _recreate(box, "prod-api-1")
     step("3. A deploy recreates prod-api-1, which loses its pin. The next pass heals it.", text)

@@ -1,6 +1,7 @@
 """A recorded machine and its config, driven through the command line."""
 
 import json
+import re
 import textwrap
 from pathlib import Path
 
@@ -27,7 +28,9 @@ CAPTURE_NAMES = [
     "xeon-2s-cpuless-nodes",
     "xeon-2s-offline-cpu0",
 ]
-REFERENCE = (ROOT / "etc/hosttune/hosttune.yaml").read_text()
+SHIPPED = (ROOT / "etc/hosttune/hosttune.yaml").read_text()
+# Most tests are about something other than the shield.
+REFERENCE = re.sub(r" *exclusive:.*\n", "", SHIPPED)
 PEAK = 5_756_452
 
 
@@ -128,6 +131,21 @@ class Box:
     def add_unit(self, name, fields):
         self.replace(units=self.recording().units | {name: Unit(**fields)})
 
+    def remove_unit(self, name):
+        self.replace(units={n: unit for n, unit in self.recording().units.items() if n != name})
+
+    def add_cgroup(self, path, cpus=""):
+        """One that has processes, and that systemd does not know."""
+        files = {"cpuset.cpus": cpus, "cpuset.mems": "", "cgroup.events": "populated 1"}
+        self.put({f"{cgroups.ROOT}{path}/{name}": f"{text}\n" for name, text in files.items()})
+
+    def start_vm(self, name, pid):
+        scope = f"/machine.slice/machine-qemu\\x2d{pid}\\x2dvm.scope"
+        self.add_cgroup(scope)
+        emulator = f"0::{scope}/libvirt/emulator\n"
+        self.put({f"/run/libvirt/qemu/{name}.pid": pid, f"/proc/{pid}/cgroup": emulator})
+        return scope
+
     def stop_docker(self):
         """Its containers run on, as with live-restore."""
         recording = self.recording()
@@ -159,11 +177,14 @@ class Box:
         )
 
     def runs_on(self, name, setting="cpus"):
-        """A container's or a unit's effective cpuset."""
-        if name.endswith(".slice"):
+        """The effective cpuset of a container, a unit, or a cgroup that is given by its path."""
+        if name.startswith("/"):
+            cgroup = name
+        elif name.endswith(".slice"):
             cgroup = cgroups.slice_cgroup(name)
         else:
-            cgroup = (self.unit(name) if name.endswith(".service") else self.container(name)).cgroup
+            is_unit = name.endswith((".service", ".scope"))
+            cgroup = (self.unit(name) if is_unit else self.container(name)).cgroup
         return str(cgroups.effective(self.machine().files, cgroup, setting))
 
     def unit(self, name):

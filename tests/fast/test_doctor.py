@@ -213,6 +213,16 @@ FAULTS = {
         "7 min ago": {"passes": {"apply": (420, 0), "daemon": (5, 0)}},
         "hosttune last finished a pass 2 h ago": {"passes": {"daemon": (7200, 0)}, "units": None},
     },
+    "strangers": {
+        "daemon is not running": {"edit": ("[web]", "[web], exclusive: true")},
+    },
+    "other-manager": {
+        "Incus lets db run on CPUs 0-3": {
+            "edit": ("[web]", "[web], exclusive: true"),
+            "units": {DAEMON: Unit()},
+            "files": {"/var/lib/incus/x": "", "/sys/fs/cgroup/lxc.payload.db/cpuset.cpus": "0-7"},
+        },
+    },
     "pass-succeeded": {
         "was incomplete (gpus)": {"passes": {"apply": (9, 3)}, "failures": {"gpus": 1, "units": 0}},
         "refused the config": {"passes": {"apply": (30, 0), "daemon": (5, 2)}},
@@ -605,7 +615,9 @@ def statuses(document, status):
 
 def test_a_healthy_host_passes_every_check(doctor):
     result = doctor()
-    assert (result.exit_code, result.output) == (0, f"{len(CHECKS)} checks: {len(CHECKS)} passed\n")
+    note, tally = result.output.splitlines()
+    assert (result.exit_code, tally) == (0, f"{len(CHECKS)} checks: {len(CHECKS)} passed")
+    assert note.startswith("note: strangers may run on lanes protected, ci")
 
 
 @pytest.mark.parametrize(("check", "saw"), [(c, saw) for c in CHECKS for saw in FAULTS[c]])

@@ -14,7 +14,7 @@ import pytest
         ("govenor", "governor"),
         ("min_frequency", None),
         ("frequency", None),
-        ("memory_max", None),
+        ("memory_min", None),
         ("memory_limit", None),
         ("gpus", None),
         ("cpu_quota", None),
@@ -33,9 +33,9 @@ def test_a_filter_and_a_kind_that_only_look_alike(box):
     assert "the kinds are" in box.run("apply", "--only", "cpus", code=2).stderr
 
 
-@pytest.mark.parametrize("unit", ["init.scope", "docker.socket", "user", "backup.timer"])
+@pytest.mark.parametrize("unit", ["data.mount", "docker.socket", "user", "backup.timer"])
 def test_no_unit_is_invented(box, unit):
     box.config(f"lanes: {{ci: {{cores: rest, units: [{unit}]}}}}")
     (line,) = box.apply(code=2)
-    assert "is not a service or a slice" in line
+    assert "is not a service, a slice or a scope" in line
     assert f"{unit.partition('.')[0]}.service" not in line

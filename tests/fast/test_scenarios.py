@@ -5,7 +5,7 @@ import yaml
 
 SCENARIOS = {
     name: steps
-    for file in ("passes", "harm", "exits")
+    for file in ("passes", "harm", "exits", "shield")
     for name, steps in yaml.safe_load(
         (Path(__file__).parent / f"scenarios/{file}.yaml").read_bytes()
     ).items()

@@ -96,6 +96,7 @@ def _cause(
 
 def _change(target: Target, new: CpuSet, entry: Entry, cause: str, every: CpuSet) -> Change:
     old = target.current if target.in_cgroup is None else target.in_cgroup
+    old = every if target.was_tenant else old  # its old lane releases it first
     is_only_stored = target.in_cgroup is not None and (old or every) & every == new
     stored = f" (stored: {target.current or 'nothing'})" * is_only_stored
     return Change(

@@ -108,14 +108,19 @@ class Strangers:
         for cgroup in dict.fromkeys([*present, *self._expected.get(parent, ())]):
             if manager := manager_of(self.files, cgroup):
                 self.managed[cgroup] = manager
-            elif parent == tree.LANES_CGROUP and self.was_tenant(cgroup):
-                continue  # a renamed lane's slice stays where it is until it empties
+            elif parent == tree.LANES_CGROUP and self._is_orphan(cgroup):
+                self.undecided.append(cgroup)
             elif (
                 not cgroup.endswith(_OFTEN_EMPTY)
                 or cgroups.populated(self.files, cgroup)
                 or Key(SHIELD, CPUS, unit_of(cgroup)) in self.owned
             ):
                 yield cgroup
+
+    def _is_orphan(self, cgroup: str) -> bool:
+        """The slice of a lane that is gone keeps that lane's CPUs until it empties."""
+        is_left_over = cgroup not in self.claims.tenants and self.was_tenant(cgroup)
+        return is_left_over and cgroups.populated(self.files, cgroup)
 
     def show(self, names: list[str]) -> None:
         """systemd is slow to describe a unit, so it is asked only about those that may change."""
