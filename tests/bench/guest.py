@@ -7,6 +7,7 @@ import time
 
 from tests.bench.figures import Figures
 from tests.bench.quiet_pass import medians, quiet_pass, tuned_holding_the_caps
+from tests.bench.shield import crowded_host, exclusive_lane
 from tests.vm.guest import PROJECT, Guest, lab
 from tests.vm.hosts import PYTHON, config, unit_property
 
@@ -115,13 +116,18 @@ def idle(figures, guest):
     figures.add("idle daemon's CPU / the timer's", daemon / timer, 1)
 
 
+BENCHMARKS = (
+    *(quiet_pass, beside_tuned, start_to_pin, born_in_the_slice, idle),
+    *(crowded_host, exclusive_lane),
+)
+
 if __name__ == "__main__":
     results, keep = Figures(), os.environ.get("LAB_KEEP") == "1"
     try:
         lab("up")
         is_installed = not Guest().sh("test -x /opt/hosttune/bin/hosttune", False).returncode
         lab("sync" if keep and is_installed else "install", PROJECT)
-        for benchmark in (quiet_pass, beside_tuned, start_to_pin, born_in_the_slice, idle):
+        for benchmark in BENCHMARKS:
             if benchmark.__name__ in (sys.argv[1:] or [benchmark.__name__]):
                 lab_guest = Guest()
                 lab_guest.reset()

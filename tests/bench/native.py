@@ -93,7 +93,7 @@ def scaling(figures, folder):
     def resolving(cpus):
         box = host(folder, cpus)
         config, files = load_config(str(box.config_path)), box.machine().files
-        return lambda: resolve(config, read_topology(files), Facts({}, {}, ()))
+        return lambda: resolve(config, read_topology(files), Facts({}))
 
     small, large = medians(resolving(200), resolving(2048), clock=time.process_time)
     figures.add("resolving 2,048 CPUs / 200", large / small, 12, f"{large * 1000:.1f} ms")

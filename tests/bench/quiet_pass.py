@@ -15,14 +15,14 @@ PROFILE = "[sysfs]\n" + "".join(
 )
 
 
-def medians(guest, *commands):
-    """Of 21 runs, taken in turns, so that a busy moment costs each command alike."""
+def medians(guest, *commands, rounds=7):
+    """Of three runs a round, taken in turns, so that a busy moment costs each command alike."""
     quoted = " ".join(f"'{command}'" for command in commands)
     once = f"hyperfine -N --warmup 1 --runs 3 --export-json /tmp/times {quoted} >&2; cat /tmp/times"
-    rounds = [json.loads(guest.sh(once, timeout=600).stdout)["results"] for _ in range(7)]
+    timed = [json.loads(guest.sh(once, timeout=600).stdout)["results"] for _ in range(rounds)]
     return [
         statistics.median(t for r in results for t in r["times"])
-        for results in zip(*rounds, strict=True)
+        for results in zip(*timed, strict=True)
     ]
 
 

@@ -259,10 +259,7 @@ FAULTS = {
             "units": {"hosttune.slice": Unit(cpus=cpus("0-5"))},
             "containers": [running("job", cgroup_parent="hosttune-ci.slice")],
         },
-        "system.slice allows only CPUs 4-7": {
-            "edit": ("4 GHz,", "4 GHz, units: [system.slice],"),
-            "units": {"system.slice": Unit()},
-        },
+        "system.slice allows only CPUs 4-7": {"units": {"system.slice": Unit(cpus=cpus("4-7"))}},
         "allows only memory nodes 1": {
             "edit": ("0-3,", "0-3, memory_nodes: local,"),
             "units": {"system.slice": Unit(memory_nodes=cpus("1"))},
@@ -581,6 +578,10 @@ FALSE_ALARMS = {
         "containers": [running("job", cgroup_parent="hosttune-ci.slice", cpu_quota=8.0)],
         "files": {f"{CI}/cpu.max": "400000 100000"},
     },
+    "a named slice that holds another lane's tenants": {
+        "edit": ("4 GHz,", "4 GHz, units: [system.slice],"),
+        "units": {"system.slice": Unit()},
+    },
     "a lane for other containers": {
         "edit": ("4 GHz,", "4 GHz, other_containers: true,"),
         "containers": [running("stray"), running("act_runner")],
@@ -702,6 +703,8 @@ def test_a_recording_skips_what_it_cannot_answer(box):
     document = box.json("doctor", code=1)
     assert statuses(document, "found") == {"timer-running", "floating", "legacy-gpu"}
     assert statuses(document, "passed") == {
+        "strangers",
+        "other-manager",
         *("pass-succeeded", "cgroup-v2", "docker-driver", "parent-slice", "isolated-cpus"),
         *("cap-cannot-bind", "runner-containers", "oversubscribed", "gpu-numa"),
     }
@@ -711,7 +714,8 @@ def test_a_recording_skips_what_it_cannot_answer(box):
 
 def test_a_recording_of_hardware_alone_answers_for_the_hardware(tmp_path):
     box = Box(tmp_path, HARDWARE._replace(containers=None, units=None, gpus=None), CONFIG)
-    assert statuses(box.json("doctor"), "passed") == {"isolated-cpus", "cap-cannot-bind"}
+    passed = {"isolated-cpus", "cap-cannot-bind", "strangers", "other-manager"}
+    assert statuses(box.json("doctor"), "passed") == passed
 
 
 def test_the_manual_lists_every_check():

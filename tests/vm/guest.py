@@ -35,6 +35,21 @@ if any "${{unit_files[@]}}" /usr/lib/systemd/system/hosttune*; then
   systemctl stop 'hosttune*.service'
 fi
 
+if [[ -d $cgroups/system.slice/libvirtd.service ]]; then
+  for domain in $(virsh --quiet list --name); do virsh --quiet destroy "$domain"; done
+  systemctl stop 'libvirtd*' systemd-machined
+fi
+[[ ! -d $cgroups/system.slice/irqbalance.service ]] || systemctl stop irqbalance
+[[ ! -d $cgroups/system.slice/cron.service ]] || systemctl stop cron
+for cgroup in $cgroups/lab-*/; do
+  [[ $cgroup == *.slice/ ]] || {{ echo 1 >"$cgroup/cgroup.kill"; sleep 0.5; rmdir "$cgroup"; }}
+done
+# The shield reaches too far to be undone by hand. Its tests check that revert does it.
+ledger=/var/lib/hosttune/ledger.json
+if [[ -f $ledger && $(<$ledger) == *'"shield/'* ]]; then
+  hosttune revert >&2 || true
+fi
+
 # While logind listens, systemd sends it every change to every unit.
 [[ ! -d $cgroups/system.slice/systemd-logind.service ]] || systemctl stop systemd-logind
 
@@ -65,7 +80,7 @@ if any "${{unit_files[@]}}" "${{settings[@]}}" $cgroups/hosttune* \
   systemctl stop 'hosttune*' || systemctl stop 'hosttune*'
   systemctl reset-failed
 fi
-system_settings=($control/@(system|user).slice.d)
+system_settings=($control/!(hosttune*|lab-*).d)
 leftovers=("${{unit_files[@]}}" "${{settings[@]}}" "${{system_settings[@]}}"
   /{{etc,etc/default,run,var/lib}}/@(hosttune) /dev/@(labgpu))
 if any "${{leftovers[@]}}"; then

@@ -6,7 +6,7 @@ from tests.vm.hosts import apply, capped, config
 DB_UNIT = "[Service]\nExecStart=sleep inf\n"
 
 
-def test_system_slice_waits_for_another_lanes_tenants(guest):
+def test_system_slice_is_pinned_around_another_lanes_tenants(guest):
     guest.container("web")
     guest.write("/etc/systemd/system/lab-db.service", DB_UNIT)
     guest.config(
@@ -14,11 +14,14 @@ def test_system_slice_waits_for_another_lanes_tenants(guest):
         "  protected: {cores: [0], containers: [web], units: [lab-db.service]}\n"
         "  ci: {cores: rest, max_frequency: 4.5 GHz, units: [system.slice]}\n"
     )
-    error = apply(guest, code=3)[-1]
-    assert "deferred: unit lab-db.service, container web of lane protected would be held" in error
+    apply(guest)
     guest.sh("systemctl start lab-db.service")
     assert guest.container_cpus("web") == guest.unit_cpus("lab-db.service") == "0-1"
     assert guest.unit_cpus("system.slice") == ALL_CPUS
+    assert guest.unit_cpus("docker.service") == guest.unit_cpus("dbus.service") == "2-7"
+    assert apply(guest) == []
+    guest.hosttune("revert")
+    assert guest.unit_cpus("docker.service") == ALL_CPUS
 
 
 def test_a_renamed_lane_keeps_its_jobs_in_place_and_capped(guest):

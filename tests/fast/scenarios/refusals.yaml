@@ -56,8 +56,8 @@ label and image: {lanes: "{ci: {cores: rest, containers: [{label: a, image: b}]}
 unit without a suffix: {lanes: "{ci: {cores: rest, units: [nginx]}}", says: ["2:35:", "nginx.service"]}
 two units in one item: {lanes: "{ci: {cores: rest, units: ['a.service b.service']}}", says: ["2:35:", "one name or glob"]}
 scope of a container: {lanes: "{ci: {cores: rest, units: [docker-1f.scope]}}", says: ["2:35:", "under `containers`"]}
-one VM in two lanes: {lanes: "{a: {cores: 0-3, vms: [x]}, b: {cores: rest, vms: [x]}}", says: ["already belongs to lane a"]}
-one interrupt in two lanes: {lanes: "{a: {cores: 0-3, interrupts: [x]}, b: {cores: rest, interrupts: [x]}}", says: ["already belongs to lane a"]}
+one VM in two lanes: {lanes: "{a: {cores: 0-3, vms: [x]}, b: {cores: rest, vms: [x]}}", says: ["2:59:", "already belongs to lane a"]}
+one interrupt in two lanes: {lanes: "{a: {cores: 0-3, interrupts: [x]}, b: {cores: rest, interrupts: [x]}}", says: ["2:73:", "already belongs to lane a"]}
 own slice as a unit: {lanes: "{ci: {cores: rest, units: [hosttune-ci.slice]}}", says: ["2:35:", "kept by hosttune"]}
 not a boolean: {lanes: "{ci: {cores: rest, other_containers: maybe}}", says: ["2:45:", "true or false"]}
 no such node: {lanes: "{ci: {cores: rest, memory_nodes: 1}}", says: ["2:41:", "nodes with memory: 0"]}
