@@ -73,10 +73,14 @@ class VmPins(Kind):
     name = VMS
 
     def read_lane(self, reader: Builder, fields: Mapping[str, Node]) -> object:
-        return reader.texts(fields.get(VMS), values.plain_glob)
+        from hosttune.settings.cpusets.config import read_vms
+
+        return read_vms(reader, fields)
 
     def conflicts(self, config: Config) -> Iterable[Problem]:
-        return named_twice((lane, lane.settings.get(VMS, {})) for lane in config.lanes)
+        from hosttune.settings.cpusets.config import vms_in_two_lanes
+
+        return vms_in_two_lanes(config)
 
     def controls(self, machine: Machine, context: Context) -> Sequence[Control]:
         from hosttune.tenants.vms import Vms
@@ -84,9 +88,9 @@ class VmPins(Kind):
         return [Pins(Vms.shared(machine, context))]
 
     def loosen(self, config: Config, merged: Config, topology: Topology) -> Config:
-        globs = {g: place for ln in config.lanes for g, place in ln.settings.get(VMS, {}).items()}
-        lanes = (lane._replace(settings={**lane.settings, VMS: globs}) for lane in merged.lanes)
-        return merged._replace(lanes=tuple(lanes))
+        from hosttune.settings.cpusets.config import with_every_vm
+
+        return with_every_vm(config, merged)
 
     def snapshot_state(self, files: Files) -> Mapping[str, str]:
         from hosttune.machine import libvirt

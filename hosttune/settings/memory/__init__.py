@@ -8,7 +8,8 @@ from hosttune.errors import BadValue, quoted
 from hosttune.kind import Kind
 from hosttune.kinds import MEMORY
 from hosttune.quantities import format_size, parse_size
-from hosttune.settings.memory.ceilings import MEMORY_MAX, Ceilings, ceiling_of, usage_paths
+from hosttune.settings.memory.ceilings import Ceilings, usage_paths
+from hosttune.settings.memory.config import MEMORY_MAX, ceiling_of, read_ceiling
 
 if TYPE_CHECKING:
     from collections.abc import Iterable, Mapping, Sequence
@@ -23,26 +24,12 @@ if TYPE_CHECKING:
     from hosttune.topology import Topology
     from hosttune.views import Gauge, Loss, Proposals, Recovered, StatusPart
 
-SMALLEST_BYTES, LARGEST_BYTES = 16 << 20, 512 << 40
-# The kernel rounds a ceiling down to whole pages, and no page is larger than this.
-_PAGE_BYTES = 1 << 16
-
-
-def _ceiling(text: str) -> int:
-    if text.lower() == "none":
-        return 0
-    size = parse_size(text)
-    if not SMALLEST_BYTES <= size <= LARGEST_BYTES:
-        what = f"{quoted(text)} is not between 16 MiB and 512 TiB"
-        raise BadValue(what, "check the number and its unit")
-    return size - size % _PAGE_BYTES
-
 
 class Memory(Kind):
     name = MEMORY
 
     def read_lane(self, reader: Builder, fields: Mapping[str, Node]) -> object:
-        return reader.value(fields.get(MEMORY_MAX), _ceiling) or 0
+        return read_ceiling(reader, fields)
 
     def controls(self, machine: Machine, context: Context) -> Sequence[Control]:
         return [Ceilings(machine, context)]

@@ -14,8 +14,8 @@ from hosttune.ledger import Key
 from hosttune.machine import cgroups
 from hosttune.machine.ports import Files, read_number, read_text
 from hosttune.quantities import format_size
+from hosttune.settings.memory.config import MEMORY_MAX, ceiling_of
 
-MEMORY_MAX = "memory_max"
 MEMINFO = "/proc/meminfo"
 _FILES = LIMIT, USAGE, STATISTICS = ("memory.max", "memory.current", "memory.stat")
 
@@ -24,10 +24,6 @@ class Reading(NamedTuple):
     stored: int  # by systemd; 0 is no ceiling
     in_force: int | None  # None while the slice has no cgroup
     used: int
-
-
-def ceiling_of(lane: Lane) -> int:
-    return int(lane.settings.get(MEMORY, 0))
 
 
 def host_memory(files: Files) -> int:

@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 
 from hosttune.machine.ports import Files
-from hosttune.settings.memory.ceilings import MEMORY_MAX, host_memory
+from hosttune.settings.memory.ceilings import host_memory
+from hosttune.settings.memory.config import MEMORY_MAX
 from hosttune.views import ConfigLine, Proposals, ProposedLane
 
 

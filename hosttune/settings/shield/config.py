@@ -28,8 +28,8 @@ def wishes(lane: Lane | LaneConfig) -> Wishes:
 
 def read_wishes(reader: Builder, fields: Mapping[str, Node]) -> Wishes:
     return Wishes(
-        exclusive=bool(reader.value(fields.get(EXCLUSIVE), values.boolean)),
-        interrupts=reader.texts(fields.get(INTERRUPTS), values.plain_glob),
+        exclusive=bool(reader.value(fields.get("exclusive"), values.boolean)),
+        interrupts=reader.texts(fields.get("interrupts"), values.plain_glob),
     )
 
 
