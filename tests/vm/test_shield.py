@@ -156,7 +156,6 @@ def test_a_sealed_lane_needs_no_daemon_and_a_large_container_survives_a_reboot(g
 
 def test_irqbalance_is_told_and_the_two_do_not_fight(guest):
     kept = "ttyS0"
-    guest.write("/run/systemd/system/irqbalance.service.d/lab.conf", "[Unit]\nConditionCPUs=\n")
     guest.sh("systemctl start irqbalance")
     guest.config(shield_config(f"interrupts: [{kept}]"))
     install_the_daemon_alone(guest)

@@ -5,8 +5,6 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from hosttune.change import CONFIG
-from hosttune.config import values
-from hosttune.config.conflicts import named_twice
 from hosttune.config.model import slice_name
 from hosttune.kind import Kind
 from hosttune.kinds import CONTAINERS, UNITS, VMS

@@ -4,10 +4,9 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from hosttune.errors import BadValue, quoted
 from hosttune.kind import Kind
 from hosttune.kinds import MEMORY
-from hosttune.quantities import format_size, parse_size
+from hosttune.quantities import format_size
 from hosttune.settings.memory.ceilings import Ceilings, usage_paths
 from hosttune.settings.memory.config import MEMORY_MAX, ceiling_of, read_ceiling
 

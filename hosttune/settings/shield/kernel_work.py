@@ -90,7 +90,12 @@ class KernelWork(Control):
         return errors
 
     def read(self, changes: Sequence[Change], errors: Errors) -> list[Outcome]:
-        return [self._outcome(change, errors.get(change.key, "")) for change in changes]
+        # Pinning PID 1 makes it set up its pressure monitor again, which is a new kernel thread.
+        known, late = {target.key for target in self.targets}, Plan()
+        self.observe()
+        add_changes(late, self.context, [t for t in self.targets if t.key not in known])
+        errors = {**errors, **self.write(late.changes)}
+        return [self._outcome(c, errors.get(c.key, "")) for c in (*changes, *late.changes)]
 
     def _outcome(self, change: Change, error: str) -> Outcome:
         files, (_, setting, name) = self.machine.files, change.key
