@@ -156,7 +156,8 @@ def test_a_sealed_lane_needs_no_daemon_and_a_large_container_survives_a_reboot(g
 
 def test_irqbalance_is_told_and_the_two_do_not_fight(guest):
     kept = "ttyS0"
-    guest.sh("systemctl start irqbalance")
+    restart = "systemctl restart irqbalance; until ls /run/irqbalance/*.sock; do sleep 0.2; done"
+    guest.sh(restart)
     guest.config(shield_config(f"interrupts: [{kept}]"))
     install_the_daemon_alone(guest)
 
@@ -172,7 +173,7 @@ def test_irqbalance_is_told_and_the_two_do_not_fight(guest):
     on_lane = interrupts_on(guest)
     assert interrupts(guest)[kept] == LANE
 
-    guest.sh("systemctl restart irqbalance")  # it forgets the ban, and places everything afresh
+    guest.sh(restart)  # it forgets the ban, and places everything afresh
     guest.becomes(irqbalance_says, 0b11, 90)
     guest.becomes(lambda: (interrupts_on(guest), interrupts(guest)[kept]), (on_lane, LANE), 90)
     guest.sh("systemctl stop hosttune-daemon")
