@@ -41,19 +41,24 @@ def named_twice(names: Iterable[tuple[LaneConfig, Mapping[str, Place]]]) -> Iter
 
 def _claimed_twice(lanes: Sequence[LaneConfig]) -> Iterator[Problem]:
     owners: dict[object, str] = {}
-    for lane in lanes:
-        for claim, name, place, fix in _claims(lane):
-            owner = owners.setdefault(claim, lane.name)
-            if owner != lane.name:
-                yield Problem(f"{name} already belongs to lane {owner}", fix, place)
+    # Former names come last, so that it is they that are refused, and not a lane that has the name.
+    for claims_of in (_claims, _former_slices):
+        for lane in lanes:
+            for claim, name, place, fix in claims_of(lane):
+                owner = owners.setdefault(claim, lane.name)
+                if owner != lane.name:
+                    yield Problem(f"{name} already belongs to lane {owner}", fix, place)
+
+
+def _former_slices(lane: LaneConfig) -> Iterator[tuple[object, str, Place, str]]:
+    for name, place in lane.former_names.items():
+        yield slice_name(name), slice_name(name), place, "a name can stand for only one lane"
 
 
 def _claims(lane: LaneConfig) -> Iterator[tuple[object, str, Place, str]]:
     keep_one = "keep it in one lane"
     own_slice = slice_name(lane.name)
     yield own_slice, own_slice, lane.places[""], "rename one: - and _ give the same slice"
-    for name, place in lane.former_names.items():
-        yield slice_name(name), slice_name(name), place, "a name can stand for only one lane"
     if lane.rest:
         yield "rest", "rest", lane.extent_place, "give this lane a list or a count"
     if lane.other_containers:

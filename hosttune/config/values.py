@@ -147,5 +147,7 @@ def _unit_hint(stem: str, suffix: str) -> str:
     """The config knows no machine, so it cannot tell which units exist, and invents no name."""
     if stem and suffix in _OTHER_UNITS:
         return "name the slice that holds its processes, or the service that runs them"
+    if suffix.endswith("*"):
+        return "end the glob with the type of its units, as in `*.service`"
     whole_name = "write its whole name as `systemctl list-units` shows it, like nginx.service"
     return did_you_mean(suffix if stem else "", [f".{end}" for end in _PINNED_UNITS], whole_name)

@@ -235,10 +235,10 @@ class Containers(Source):
             else:
                 plan.keep[key] = self.owned[key]._replace(gone_since=gone[key])
 
-    def unassigned(self) -> list[str]:
-        """The running containers that are in no lane."""
+    def unassigned(self) -> list[Container]:
+        """The containers that no rule and no lane's slice has placed."""
         placed = self.unreadable.keys() | {name for name, found in self.found.items() if found[2]}
-        return sorted(c.name for c in self.listed if c.running and c.name not in placed)
+        return [container for container in self.listed if container.name not in placed]
 
     def pin(self, tenant: ObservedTenant, setting: str, value: CpuSet, releases: bool) -> None:
         self.machine.containers.pin(tenant.identity, setting, value)

@@ -40,6 +40,7 @@ class Units(Source):
         self.observed: dict[str, ObservedTenant] = {}
         self.populated: list[str] = []
         self.idle_slices: list[str] = []
+        self.top_cgroups: Sequence[str] = ()
         self.silence = ""  # set once systemd misses a deadline; this pass then stops calling it
         owned = [key.target for key, _ in self.context.ledger.of_kind(UNITS)]
         if self.lane_of or globs:
@@ -191,8 +192,9 @@ class Units(Source):
     def _note_misspelled_slices(self, plan: Plan) -> None:
         """systemd accepts any name for a slice, so a slip of the finger pins an empty one."""
         objections = {*self._objections(), *self.mixed}
+        others = {*self.top_cgroups} - {*self.idle_slices}
         for name in self.idle_slices:
-            if name not in objections and (hint := did_you_mean(name, self.top_cgroups, "")):
+            if name not in objections and (hint := did_you_mean(name, others, "")):
                 note = Remark(UNITS, f"nothing runs in {name}; {hint}")
                 plan.note_once(Key(UNITS, CPUS, name), note)
 

@@ -201,7 +201,7 @@ def test_status_and_doctor_tell_shared_from_guarded_from_sealed(host):
     shared, guarded = host.json("doctor", code=1)["notes"]
     assert "strangers may run on lane ci" in shared
     assert "prod-api-1, prod-db-1 with `cgroup_parent: hosttune-protected.slice`" in guarded
-    assert "give nginx.service `Slice=hosttune-protected.slice`" in guarded
+    assert "restart nginx.service with `Slice=hosttune-protected.slice`" in guarded
 
     for name in ("sglang", "prod-api-1", "prod-db-1"):
         host.start(name, cgroup_parent="hosttune-protected.slice")
@@ -235,6 +235,28 @@ def test_init_proposes_it_for_the_protected_lane(host):
     host.apply()
     protected = next(ln for ln in host.json("status")["lanes"] if ln["name"] == "protected")
     assert protected["shield"] in ("guarded", "sealed")
+
+
+def test_init_warns_that_the_shields_pins_are_not_the_operators(host):
+    assert "--release shield" not in cli("init", "--machine", host.path).stderr
+    host.apply()
+    assert "--release shield" in cli("init", "--machine", host.path).stderr
+
+
+def test_half_a_core_and_an_idle_lane_are_pointed_out(host):
+    host.config("lanes: {prod: {cpus: 0-3, exclusive: true, containers: [misspelt]}}")
+    assert "no tenant of the exclusive lane prod is running" in host.run("check", code=1).output
+    assert "CPUs 16-19, which share their cores" in host.json("doctor", code=1)["notes"][0]
+
+
+def test_a_stranger_that_runs_outside_its_pin_is_an_error(host):
+    host.apply()
+    machine = host.machine()
+    read = machine.files.read
+    escaped = "/sys/fs/cgroup/system.slice/nginx.service/cpuset.cpus.effective"
+    machine.files.read = lambda path: ALL if path == escaped else read(path)
+    (error,) = apply(machine, Request(str(host.config_path)), print).errors
+    assert f"nginx.service has the right pin, but the kernel lets it use CPUs {LANE}" in error
 
 
 def test_vms_are_tenants_or_strangers(host):

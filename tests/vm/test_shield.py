@@ -5,7 +5,7 @@ import time
 
 from tests.vm.drivers import needs_firmware
 from tests.vm.guest import ALL_CPUS
-from tests.vm.hosts import apply, between_passes, set_online, stored, unit_property
+from tests.vm.hosts import LEGACY_GPU, apply, between_passes, set_online, stored, unit_property
 from tests.vm.strangers import (
     LANE,
     OPEN,
@@ -16,6 +16,7 @@ from tests.vm.strangers import (
     plain_cgroup,
     shield_config,
     start_domain,
+    threads_on,
     vcpus,
 )
 
@@ -183,6 +184,23 @@ def test_irqbalance_is_told_and_the_two_do_not_fight(guest):
     guest.hosttune("check", user="tester")
     guest.hosttune("revert")
     guest.becomes(irqbalance_says, 0)
+
+
+def test_podman_and_a_legacy_gpu_container_of_another_engine(guest):
+    guest.write("/etc/default/hosttune", f"DOCKER_HOST={guest.podman()}\n")
+    for name in ("web", "unlisted"):
+        guest.container(name, engine="podman")
+    gpu = guest.container("llm", *LEGACY_GPU, "--cpuset-cpus=1-3")
+    # If systemd applied the scope's settings again, device filter and all, this would be 1-3 again.
+    guest.sh(f"echo 3 >/sys/fs/cgroup/system.slice/{scope(gpu)}/cpuset.cpus")
+    guest.config(shield_config("containers: [web]"))
+    assert f"container unlisted: cpus {ALL_CPUS} -> {OPEN} (config)" in apply(guest)
+    assert (guest.unit_cpus("system.slice"), guest.container_cpus("llm")) == (OPEN, "3")
+    (only,) = {cgroup for flags, cgroup, name in threads_on(guest, LANE) if cgroup != "/"}
+    assert guest.sh("podman inspect --format '{{.Id}}' web").stdout.strip() in only
+    assert apply(guest) == []
+    guest.hosttune("revert")
+    assert guest.container_cpus("llm") == "3"
 
 
 @needs_firmware

@@ -1,13 +1,15 @@
 """What `status` and a release say about pins."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 from hosttune.change import Remark
 from hosttune.control import Context, Situation
 from hosttune.errors import listed
 from hosttune.kinds import CONTAINERS
 from hosttune.ledger import Entry, Key
+from hosttune.machine.cgroups import containers_in
 from hosttune.machine.if_present import containers_if_any
+from hosttune.machine.ports import Container
 from hosttune.settings.cpusets.pins import Pins
 from hosttune.settings.cpusets.planning import away
 from hosttune.tenants.containers import Containers
@@ -28,11 +30,22 @@ def _unassigned(situation: Situation) -> tuple[list[str] | None, str]:
     for control, plan in situation.plans.items():
         source = control.source if isinstance(control, Pins) else None
         if isinstance(source, Containers) and source.is_in_use:
-            return None if plan.failures and not source.listed else source.unassigned(), ""
+            is_unknown = plan.failures and not source.listed
+            return None if is_unknown else _outside_named_slices(situation, source.unassigned()), ""
     if not situation.placed:
         return None, ""
     listing, trouble = containers_if_any(situation.machine)
-    return None if listing is None else sorted(c.name for c in listing if c.running), trouble
+    return None if listing is None else _outside_named_slices(situation, listing), trouble
+
+
+def _outside_named_slices(situation: Situation, containers: Iterable[Container]) -> list[str]:
+    machine, lanes = situation.machine, situation.context.layout.lanes
+    inside = {
+        container_id
+        for name in (name for lane in lanes for name in lane.units if name.endswith(".slice"))
+        for container_id in containers_in(machine.files, name, machine.containers.scope_prefix)
+    }
+    return sorted(each.name for each in containers if each.running and each.id not in inside)
 
 
 def narrowed_containers(context: Context, entries: Mapping[Key, Entry]) -> Iterator[Remark]:

@@ -94,9 +94,8 @@ class Shield(Kind):
 
     def propose(self, machine: Machine, topology: Topology) -> Proposals:
         from hosttune.settings.shield import lines
-        from hosttune.views import Proposals
 
-        return Proposals(lambda lane: lines.propose(lane) if topology.online - lane.cpus else ())
+        return lines.propose(machine, topology)
 
     def checks(self) -> Mapping[str, Callable[[Exam], Answers]]:
         from hosttune.settings.shield import checks

@@ -38,6 +38,12 @@ def strangers_on_lanes(exam: Exam) -> Answers:
             "jobs and whatever else is in no lane; `exclusive: true` keeps them off a lane"
         )
     for lane in exclusive_lanes(exam.lanes):
+        cores = CpuSet.union(core.cpus for core in exam.topology.cores if core.cpus & lane.cpus)
+        if siblings := cores & _strangers(exam).open:
+            yield Note(
+                f"strangers may run on CPUs {siblings}, which share their cores with the exclusive "
+                f"lane {lane.name}; give it `cores` in place of `cpus` to keep whole cores"
+            )
         if not (mixed := seal.mixed_slices(_strangers(exam), lane)):
             continue
         slices = listed(cgroup.rpartition("/")[2] for cgroup in mixed)
@@ -72,12 +78,15 @@ def _edits(strangers: Strangers, lane: Lane, mixed: list[str]) -> Iterator[str]:
     }
     if names["container"]:
         yield f"recreate {listed(names['container'], 20)} with `cgroup_parent: {lane.slice}`"
-    if names["unit"]:
-        yield f"give {listed(names['unit'], 20)} `Slice={lane.slice}`, and restart them"
+    if services := [name for name in names["unit"] if name.endswith(".service")]:
+        yield f"restart {listed(services, 20)} with `Slice={lane.slice}`"
+    if others := [name for name in names["unit"] if name not in services]:
+        instead = f"start their programs with `hosttune run {lane.name}`"
+        yield f"take {listed(others, 20)} out of `units`, and {instead}"
     if names["vm"]:
         partition = "/" + lane.slice.removesuffix(".slice").replace("-", "/")
         resource = f"<resource><partition>{partition}</partition></resource>"
-        yield f"give {listed(names['vm'], 20)} `{resource}`, and restart them"
+        yield f"restart {listed(names['vm'], 20)} with `{resource}`"
     keys = {
         "`containers`": lane.containers,
         "`other_containers`": lane.other_containers,
@@ -85,7 +94,7 @@ def _edits(strangers: Strangers, lane: Lane, mixed: list[str]) -> Iterator[str]:
         "`vms`": lane.settings.get("vms"),
     }
     if used := [key for key, value in keys.items() if value]:
-        yield f"then remove the lane's {' and '.join(used)} from the config"
+        yield f"once every tenant starts in {lane.slice}, remove the lane's {' and '.join(used)}"
     for node in strangers.nodes:
         if node.is_named and node.lane == lane:
             name = node.cgroup.rpartition("/")[2]

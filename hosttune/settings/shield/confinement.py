@@ -11,8 +11,9 @@ from hosttune.ledger import Key
 from hosttune.machine import cgroups
 from hosttune.machine.ports import CPUS, MEMORY_NODES, Unit
 from hosttune.settings.shield import tree
+from hosttune.settings.shield.config import exclusive_lanes
 from hosttune.settings.shield.engine import QUOTA
-from hosttune.settings.shield.narrowing import Target, plan_target
+from hosttune.settings.shield.narrowing import Target, narrowed, plan_target
 from hosttune.settings.shield.strangers import Strangers, unit_of
 from hosttune.settings.shield.tree import Node
 
@@ -25,17 +26,56 @@ class Confinement(Control):
         self.strangers = strangers = Strangers(self.machine, self.context)
         self.nurseries = strangers.nurseries
         self.wants_events = bool(strangers.open and strangers.engine and strangers.engine.is_listed)
-        wishes = [(node, *wish) for node in strangers.nodes for wish in _wishes(node)]
+        wishes = [(node, *wish) for node in self._bounded_nodes() for wish in _wishes(node)]
         unsure = [unit_of(wish[0].cgroup) for wish in wishes if not self._looks_right(*wish)]
         strangers.show([name for name in unsure if name])
         self.targets = {t.key: t for t in (self._target(*wish) for wish in wishes)}
+        self.gone: set[Key] = set()
         if self.context.container_ids is None:
             self._add_releases()
         self.narrowed_inside = {node.cgroup: [*self._own_pins(node)] for node in strangers.nodes}
+        self.escaped = [*self._escaped()]
+        self.idle_lanes = [*self._idle_lanes()] if self.context.container_ids is None else []
+
+    def _bounded_nodes(self) -> Iterator[Node]:
+        """A child may have only what its parent's own pin leaves.
+
+        The kernel gives a child that asks for none of its parent's CPUs all of them, and those of a
+        mixed parent include the lane's.
+        """
+        bounds: dict[str, CpuSet] = {}
+        for node in self.strangers.nodes:
+            bound = None if node.is_named else bounds.get(node.cgroup.rpartition("/")[0])
+            allowed = bound or node.allowed
+            if node.is_mixed:
+                name = unit_of(node.cgroup)
+                if name and not self._looks_right(node, CPUS, allowed):
+                    self.strangers.show([name])
+                target = self._target(node, CPUS, allowed)
+                bounds[node.cgroup] = narrowed(self.context, target, self._every(CPUS))
+            yield node._replace(bound=allowed)
+
+    def _escaped(self) -> Iterator[tuple[str, CpuSet]]:
+        """Those that the kernel runs outside their CPUs, whatever they ask for."""
+        files, strangers = self.machine.files, self.strangers
+        for node in (node for node in strangers.nodes if not node.is_mixed):
+            cpus = cgroups.effective(files, node.cgroup, CPUS) - node.allowed
+            if cpus and cgroups.populated(files, node.cgroup):
+                yield node.cgroup, cpus
+
+    def _idle_lanes(self) -> Iterator[str]:
+        tenants, files = self.strangers.claims.tenants.values(), self.machine.files
+        for lane in exclusive_lanes(self.context.layout.lanes):
+            own = (claim.cgroup for claim in tenants if claim.lane == lane.name)
+            if not any(cgroups.populated(files, cgroup) for cgroup in own):
+                yield lane.name
 
     def _every(self, setting: str) -> CpuSet:
         topology = self.context.topology
         return topology.online if setting == CPUS else topology.memory_nodes
+
+    def _exists(self, cgroup: str) -> bool:
+        return bool(self.machine.files.list(cgroups.ROOT + cgroup))
 
     def _looks_right(self, node: Node, setting: str, allowed: CpuSet) -> bool:
         """By its cgroup alone."""
@@ -56,6 +96,7 @@ class Confinement(Control):
             needs=node.needs if setting == CPUS and allowed else EMPTY,
             lane=node.lane.name if node.lane else "",
             cgroup=cgroup,
+            is_named=node.is_named,
             in_cgroup=requested if stores and cgroups.populated(files, cgroup) else None,
             was_tenant=strangers.was_tenant(cgroup, setting),
         )
@@ -71,8 +112,10 @@ class Confinement(Control):
         kept = {k for k, e in dropped.items() if k.setting == CPUS and e.cgroup in waiting}
         strangers.show([key.target for key, entry in dropped.items() if key.target != entry.cgroup])
         for key, entry in dropped.items():
-            if key not in kept:
-                unit = strangers.units.get(key.target)
+            unit = strangers.units.get(key.target)
+            if not (unit.load_state == "loaded" if unit else self._exists(entry.cgroup)):
+                self.gone.add(key)
+            elif key not in kept:
                 node = Node((unit and unit.cgroup) or entry.cgroup, EMPTY)
                 target = self._target(node, key.setting, EMPTY)
                 self.targets[key] = target._replace(key=key, lane=entry.lane)
@@ -92,6 +135,7 @@ class Confinement(Control):
 
     def plan(self) -> Plan:
         plan, strangers = Plan(), self.strangers
+        plan.forget |= self.gone
         for key, target in self.targets.items():
             if change := plan_target(plan, self.context, target, self._every(key.setting)):
                 plan.changes.append(change._replace(phase=self._phase(change, target)))
@@ -103,6 +147,15 @@ class Confinement(Control):
             message = f"cgroup {quoted(cgroup)} is not confined, for its name is not plain text"
             plan.failures.append(Remark(SHIELD, f"{message}; rename it"))
         changing = {change.entry.cgroup for change in plan.changes}
+        for cgroup, cpus in self.escaped:
+            if changing.isdisjoint((cgroup, *cgroups.ancestors(cgroup))):
+                message = (
+                    f"cgroup {cgroup} has the right pin, but the kernel lets it use CPUs {cpus}"
+                )
+                plan.failures.append(Remark(SHIELD, f"{message}; look at the cgroups above it"))
+        for name in self.idle_lanes:
+            message = f"no tenant of the exclusive lane {name} is running, so its CPUs are idle"
+            plan.notes.append(Remark(SHIELD, f"{message}; check its rules if one should be"))
         for node in strangers.nodes:
             for subject, own in (
                 self.narrowed_inside[node.cgroup] if node.cgroup in changing else ()
@@ -179,8 +232,8 @@ class Confinement(Control):
 
     def _outcome(self, change: Change, unit: Unit | None, error: str) -> Outcome:
         files, setting, entry = self.machine.files, change.key.setting, change.entry
-        exists = bool(files.list(cgroups.ROOT + entry.cgroup))
-        if not exists and (_is_direct(change) or (unit and unit.load_state != "loaded")):
+        has_ended = _is_direct(change) or (unit and unit.load_state != "loaded")
+        if has_ended and not self._exists(entry.cgroup):
             return Outcome(change, Result.GONE)
         every, effective = self._every(setting), cgroups.effective(files, entry.cgroup, setting)
         asked = cgroups.requested(files, entry.cgroup, setting)
@@ -194,7 +247,7 @@ class Confinement(Control):
 
 
 def _wishes(node: Node) -> Iterator[tuple[str, CpuSet]]:
-    yield CPUS, node.allowed
+    yield CPUS, node.bound
     if node.lane and node.lane.memory_nodes and not node.is_mixed:
         yield MEMORY_NODES, node.lane.memory_nodes
 

@@ -35,6 +35,8 @@ class Engine:
         self.is_up, self.quota = not self.source.has_failed, None
         self.is_listed = False
         if open_cpus:
+            if not self.source.is_in_use:
+                machine.containers.begin_pass()
             self._read_all()
             self.quota = self._largest_quota()
 
@@ -80,13 +82,10 @@ class Engine:
         item = next((item for item in self.source.listed if item.id == id_), None)
         return not item or self.source.may_match(item)
 
-    def name_of(self, cgroup: str) -> str:
-        """Empty unless the cgroup is a container's."""
-        if not (scope := counters.container_of(cgroup)):
-            return ""
-        listed = (item for item in self.source.listed if item.id == scope[1])
-        container = self.containers.get(scope[1]) or next(listed, None)
-        return container.name if container else scope[1][:12]
+    def name_of(self, container_id: str) -> str:
+        listed = (item for item in self.source.listed if item.id == container_id)
+        container = self.containers.get(container_id) or next(listed, None)
+        return container.name if container else ""
 
     def _largest_quota(self) -> Entry | None:
         """None on a host without Docker. An entry without `found` means that it is not known."""

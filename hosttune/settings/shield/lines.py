@@ -1,19 +1,23 @@
 """What `status`, `init` and the metrics say about exclusive lanes."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from typing import TypeVar
 
 from hosttune.change import Change
 from hosttune.control import Control, Situation
-from hosttune.errors import listed
+from hosttune.errors import Incomplete, listed
+from hosttune.kinds import SHIELD
 from hosttune.layout.model import Lane
 from hosttune.ledger import Ledger
+from hosttune.machine.ports import LEDGER_PATH, Machine, boot_id
 from hosttune.machine.processes import affinity
 from hosttune.settings.shield import seal
 from hosttune.settings.shield.config import EXCLUSIVE, INTERRUPTS, open_cpus, wishes
 from hosttune.settings.shield.confinement import Confinement
 from hosttune.settings.shield.interrupts import Interrupts
 from hosttune.settings.shield.kernel_work import KernelWork
+from hosttune.topology import Topology
 from hosttune.views import (
     BAD,
     GOOD,
@@ -21,6 +25,7 @@ from hosttune.views import (
     ConfigLine,
     Gauge,
     LaneStatus,
+    Proposals,
     ProposedLane,
     Row,
     StatusPart,
@@ -83,7 +88,26 @@ def _observed(situation: Situation, kind: type[Observed]) -> Observed | None:
     return next((c for c, plan in plans if isinstance(c, kind) and plan.is_whole), None)
 
 
-def propose(lane: ProposedLane) -> Iterator[ConfigLine]:
+def propose(machine: Machine, topology: Topology) -> Proposals:
+    warning = (
+        "The shield of an exclusive lane is up, so many of the pins below are hosttune's own. Run "
+        "`hosttune pause 10m --release shield`, and then run `init` again."
+    )
+    return Proposals(
+        for_lane=lambda lane: _suggestion(lane) if topology.online - lane.cpus else (),
+        warnings=[warning] if _is_up(machine) else [],
+    )
+
+
+def _is_up(machine: Machine) -> bool:
+    with suppress(Incomplete, ValueError):
+        ledger = Ledger.parse(machine.state.read(LEDGER_PATH) or b"")
+        ledger.enter_boot(boot_id(machine.files))
+        return any(entry.cgroup for _, entry in ledger.of_kind(SHIELD))
+    return False
+
+
+def _suggestion(lane: ProposedLane) -> Iterator[ConfigLine]:
     if lane.is_protected:
         yield ConfigLine(
             remark="Logins, cron jobs and containers in no lane still run on these cores. The next "

@@ -21,18 +21,15 @@ class Target(NamedTuple):
     identity: str = ""  # tells it from a later one that has the same key
     cgroup: str = ""
     in_cgroup: CpuSet | None = None  # what a unit's cgroup holds, while `current` is what it stores
+    is_named: bool = False  # a lane names it, so it gets the whole lane whatever its own value
     was_tenant: bool = False  # `current` is a lane's pin, and so not the target's own
 
 
 def plan_target(plan: Plan, context: Context, target: Target, every: CpuSet) -> Change | None:
     """Returns the change that the target needs. Otherwise the plan keeps or forgets its entry."""
     key, before = target.key, _entry_of(context, target)
-    is_ours = bool(
-        before and before.found != str(target.current) and _wrote(before, target.current)
-    )
-    own = CpuSet.parse_or_empty(before.found) if before and is_ours else target.current
-    own = EMPTY if target.was_tenant else own
-    wanted = _narrowed(own, target, every)
+    own, is_ours = _own_value(context, target)
+    wanted = narrowed(context, target, every) | target.needs
 
     def is_wanted(cpus: CpuSet | None) -> bool:
         return cpus is None or (cpus or every) & every == wanted
@@ -75,8 +72,20 @@ def _wrote(entry: Entry, value: CpuSet) -> bool:
     return is_half_released or bool(value and str(value) in (entry.wanted, entry.settled))
 
 
-def _narrowed(own: CpuSet, target: Target, every: CpuSet) -> CpuSet:
-    return (own & every & target.allowed or target.allowed) | target.needs
+def _own_value(context: Context, target: Target) -> tuple[CpuSet, bool]:
+    """What the target would have without the shield, and whether the shield has replaced that."""
+    before, current = _entry_of(context, target), target.current
+    # Emptying a running unit's property leaves its cgroup as it was.
+    held = current or target.in_cgroup or EMPTY
+    is_ours = bool(before and before.found != str(held) and _wrote(before, held))
+    own = CpuSet.parse_or_empty(before.found) if before and is_ours else current
+    return EMPTY if target.was_tenant else own, is_ours
+
+
+def narrowed(context: Context, target: Target, every: CpuSet) -> CpuSet:
+    """The part of its own value that is allowed, or else all that is allowed."""
+    own = EMPTY if target.is_named else _own_value(context, target)[0]
+    return own & every & target.allowed or target.allowed
 
 
 def _cause(

@@ -40,9 +40,14 @@ def managed_guests(strangers: Strangers, lane: Lane) -> Iterator[ManagedGuest]:
 
 
 def intruders(strangers: Strangers, lane: Lane) -> list[str]:
-    """The strangers that the kernel lets run on the lane just now."""
+    """The strangers, and other lanes' tenants, that the kernel lets run on the lane just now."""
     nodes = (n for n in strangers.nodes if n.lane != lane and not n.is_mixed)
     suspects = [*(node.cgroup for node in nodes), *strangers.undecided, *strangers.unprintable]
+    mixed = {node.cgroup for node in strangers.nodes}
+    others = {
+        c.cgroup: c.subject for c in strangers.claims.all if c.subject and c.lane != lane.name
+    }
+    suspects += (cgroup for cgroup in others if cgroup not in mixed)
     on_lane = [
         cgroup
         for cgroup in suspects
@@ -50,4 +55,4 @@ def intruders(strangers: Strangers, lane: Lane) -> list[str]:
         and cgroups.effective(strangers.files, cgroup, CPUS) & lane.cpus
     ]
     on_lane += (guest.cgroup for guest in managed_guests(strangers, lane))
-    return [strangers.subject(cgroup, bool(unit_of(cgroup))) for cgroup in on_lane]
+    return [others.get(c) or strangers.subject(c, bool(unit_of(c))) for c in on_lane]

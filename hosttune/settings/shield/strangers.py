@@ -8,7 +8,7 @@ from hosttune.config.values import is_guests_scope
 from hosttune.control import Context
 from hosttune.kinds import SHIELD, TENANT_KINDS
 from hosttune.ledger import Key
-from hosttune.machine import cgroups, libvirt
+from hosttune.machine import cgroups, counters, libvirt
 from hosttune.machine.ports import CPUS, Machine, Unit
 from hosttune.settings.shield import tree
 from hosttune.settings.shield.config import open_cpus
@@ -148,8 +148,9 @@ class Strangers:
     def subject(self, cgroup: str, is_unit: bool) -> str:
         if is_unit:
             return f"unit {unit_of(cgroup)}"
-        if container := self.engine.name_of(cgroup) if self.engine else "":
-            return f"container {container}"
+        if scope := counters.container_of(cgroup):
+            name = self.engine.name_of(scope[1]) if self.engine else ""
+            return f"container {name or scope[1][:12]}"
         return f"vm {self._vms[cgroup]}" if cgroup in self._vms else f"cgroup {cgroup}"
 
     @cached_property

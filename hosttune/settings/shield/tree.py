@@ -21,6 +21,7 @@ class Node(NamedTuple):
     needs: CpuSet = EMPTY  # the CPUs of the claims in it
     lane: Lane | None = None  # None for strangers
     is_named: bool = False  # the lane names this very slice
+    bound: CpuSet = EMPTY  # `allowed`, less what the own pins of the slices above it leave out
 
     @property
     def is_mixed(self) -> bool:

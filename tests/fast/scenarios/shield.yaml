@@ -15,6 +15,7 @@ a named slice is pinned around another lane's tenants:
   - log: []
   - run: [status]
     says: [the host matches it, system.slice]
+    never: [in no lane]
   - do: [[edit, "[system.slice]", "[]"]]
     "on": {docker.service: 0-31, node-exporter: 0-31, nginx.service: *lane}
     stored: {docker.service: ""}
@@ -106,6 +107,26 @@ strangers leave, follow the lane, and get their own values back:
     stored: {init.scope: "", machine.slice: "", cron.service: 0-1, nginx.service: 2-5, fine.service: 8-9}
   - run: [apply]
     never: [error]
+
+a pin that lies outside its slice's own pin does not inherit the lane:
+  - do: [[pin_unit, system.slice, 4-9], [pin_unit, nginx.service, 12-13], *exclusive]
+    "on": {system.slice: 0-31, nginx.service: 4-9, docker.service: 4-9, sglang: *lane}
+  - log: []
+  - run: [revert]
+    stored: {system.slice: 4-9, nginx.service: 12-13, docker.service: ""}
+
+a container that two lanes match counts against the exclusive one:
+  - do: [[start, both], *exclusive, [edit, "- sglang", "- sglang\n      - b?th"], [edit, "[forgejo-runner,", "[both, forgejo-runner,"]]
+    exit: 3
+  - run: [status]
+    exit: 3
+    says: ["leaking: container both"]
+
+revert frees a unit whose property was emptied by hand:
+  - do: [*exclusive]
+  - do: [[pin_unit, nginx.service, ""]]
+    run: [revert]
+    "on": {nginx.service: 0-31}
 
 a newborn is no drift, and an undone pin is:
   - do: [*exclusive]
