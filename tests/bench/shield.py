@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from tests.bench.quiet_pass import medians
 from tests.vm.hosts import apply
-from tests.vm.strangers import LANE, shield_config, start_domain, threads_on
+from tests.vm.strangers import LANE, OPEN, shield_config, start_domain, threads_on
 
 SECONDS = 60
 TASK = "lab-periodic.service"
@@ -34,8 +34,11 @@ class Reading(NamedTuple):
 
 
 def measure(guest):
+    # tuned moves every running thread off its isolated cores, and the task must be put back.
+    guest.sh(f"taskset -apc {LANE} $(</sys/fs/cgroup/system.slice/{TASK}/cgroup.procs)")
     before, after = ([*map(float, row.split())] for row in guest.sh(COUNTERS).stdout.splitlines())
     wall, first, second, ran, waited, turns = (b - a for a, b in zip(before, after, strict=True))
+    assert not any(cgroup.endswith(TASK) for _, cgroup, _ in threads_on(guest, OPEN))
     strangers = [
         name
         for flags, cgroup, name in threads_on(guest, LANE)
