@@ -2,6 +2,7 @@
 
 import errno
 import json
+import time
 
 import pytest
 
@@ -9,6 +10,7 @@ from hosttune.engine.apply import apply
 from hosttune.engine.survey import Request
 from hosttune.errors import KernelRefusal
 from tests.fast.box import SHIPPED, Box, cli
+from tests.fast.running_daemon import RunningDaemon
 from tests.fast.test_metrics import figures
 
 LANE, OPEN, ALL = "0-3,16-19", "4-15,20-31", "0-31"
@@ -257,6 +259,24 @@ def test_a_stranger_that_runs_outside_its_pin_is_an_error(host):
     machine.files.read = lambda path: ALL if path == escaped else read(path)
     (error,) = apply(machine, Request(str(host.config_path)), print).errors
     assert f"nginx.service has the right pin, but the kernel lets it use CPUs {LANE}" in error
+
+
+def test_the_daemon_pins_a_newborn_as_soon_as_it_hears_of_it(host):
+    machine, watches = host.machine(), []
+    machine.tasks.watch_births = lambda cgroups, on_birth: watches.append(({*cgroups}, on_birth))
+    running = RunningDaemon(host, machine)
+    try:
+        cgroups, on_birth = watches[0]
+        assert cgroups == {"", "/hosttune.slice", "/system.slice"}
+        machine.files.put("/sys/fs/cgroup/by-hand/cpuset.cpus", "")
+        on_birth()
+        deadline = time.monotonic() + 20  # sooner than its own round
+        while not any("by-hand" in line for _, line in running.log):
+            assert time.monotonic() < deadline
+            time.sleep(0.01)
+    finally:
+        running.stop()
+    assert (host.runs_on("/by-hand"), host.runs_on("prod-db-1")) == (OPEN, LANE)
 
 
 def test_vms_are_tenants_or_strangers(host):
