@@ -43,6 +43,7 @@ class Entry(NamedTuple):
     noted: bool = False  # a standing condition, such as "held", has been reported
     undone: int = 0  # drifts in a row, each soon after the last
     undone_at: float = 0.0
+    parent: str = ""  # the slice in which a container starts, unless that is the usual one
 
 
 class Stamp(NamedTuple):

@@ -13,6 +13,8 @@ from hosttune.engine.pause import Pause, released_kinds, skipped_kinds
 from hosttune.errors import Incomplete, NoAnswer, Refused
 from hosttune.kinds import (
     ALL_KINDS,
+    BIRTH_KINDS,
+    FOLLOWING_KINDS,
     LANE_KINDS,
     SLOW_KINDS,
     TABLE,
@@ -65,6 +67,9 @@ class Survey:
             # Part of an edit would leave the host between two configs.
             self.kinds = ALL_KINDS
             self.context = self.context._replace(container_ids=None)
+        elif ids is not None and self.kinds & self.named_kinds & FOLLOWING_KINDS:
+            # A new container can make a named slice mixed, and that slice must then be widened.
+            self.kinds |= BIRTH_KINDS
         self.plans: dict[Control, Plan] = {}
 
     def _resolve(self, config: Config, topology: Topology, ledger: Ledger) -> Layout:

@@ -175,10 +175,8 @@ class Containers(Source):
 
     def claims(self) -> Iterator[Claim]:
         layout = self.context.layout
-        if self.matcher.has_rules:
-            is_podman = self.machine.containers.scope_prefix == "libpod-"
-            home = "/" + (cgroups.MACHINE_SLICE if is_podman else cgroups.DEFAULT_SLICE)
-            ruling = (ln for ln in layout.lanes if ln.containers or ln.other_containers)
+        ruling = [lane for lane in layout.lanes if lane.containers or lane.other_containers]
+        for home in self._homes() if ruling else ():
             yield from (Claim(home, lane.name, lane.cpus) for lane in ruling)
         for _, tenant, lanes in self.found.values():
             for lane in lanes:
@@ -187,10 +185,29 @@ class Containers(Source):
                 elif tenant.parent.endswith(".slice"):
                     yield Claim(cgroups.slice_cgroup(tenant.parent), lane.name, lane.cpus)
         # The engine may be down, or this pass may have asked it about only a few containers.
-        for known in self._last_known({key.target for key in self.owned} - self.found.keys()):
+        unseen = {key: entry for key, entry in self.owned.items() if key.target not in self.found}
+        for known in self._last_known({key.target for key in unseen}):
             cpus = owner.cpus if (owner := layout.lane(known.lane)) else known.cpus
             if known.cgroup:
                 yield Claim(_scope(known.cgroup), known.lane, cpus, known.subject)
+        for entry in unseen.values():
+            if (
+                entry.wanted
+                and entry.parent.endswith(".slice")
+                and (owner := layout.lane(entry.lane))
+            ):
+                yield Claim(cgroups.slice_cgroup(entry.parent), owner.name, owner.cpus)
+
+    def _homes(self) -> Iterator[str]:
+        """The slices that may hold a container of any lane with rules."""
+        is_podman = self.machine.containers.scope_prefix == "libpod-"
+        yield "/" + (cgroups.MACHINE_SLICE if is_podman else cgroups.DEFAULT_SLICE)
+        if self.has_failed:
+            # Nobody can say whose these are, so a slice with one must not get its first pin now.
+            pinned = {entry.cgroup for entry in self.context.ledger.entries.values()}
+            for scope, _ in cgroups.container_scopes(self.machine.files):
+                if pinned.isdisjoint((scope, *cgroups.ancestors(scope))):
+                    yield scope.rpartition("/")[0]
 
     def placements(self) -> Sequence[Placement]:
         found = self.found.values()

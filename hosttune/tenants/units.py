@@ -91,7 +91,7 @@ class Units(Source):
         self.matched = {
             name: lanes
             for name, lanes in self.matched.items()
-            if (unit := self.units[name]).load_state == "loaded"
+            if _can_run(unit := self.units[name])
             and unit.id not in named
             and not place_of(unit).startswith(f"/{SLICE_ROOT}/")
         }
@@ -126,7 +126,7 @@ class Units(Source):
         yield from self.birthplaces
         for name, unit in self.units.items():
             lanes = [self.lane_of[name]] if name in self.lane_of else self.matched.get(name, [])
-            for lane in lanes if unit.load_state == "loaded" else ():
+            for lane in lanes if _can_run(unit) else ():
                 yield Claim(place_of(unit), lane.name, lane.cpus, f"unit {name}")
 
     def _observe(self, name: str, unit: Unit) -> ObservedTenant:
@@ -219,6 +219,11 @@ class Units(Source):
         except Incomplete as error:
             return dict.fromkeys(names, error)
         return {name: self._observe(name, unit) for name, unit in units.items()}
+
+
+def _can_run(unit: Unit) -> bool:
+    """A service runs on after its file is masked, broken or removed."""
+    return unit.load_state == "loaded" or bool(unit.cgroup)
 
 
 def place_of(unit: Unit) -> str:

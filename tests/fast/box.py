@@ -131,6 +131,12 @@ class Box:
     def add_unit(self, name, fields):
         self.replace(units=self.recording().units | {name: Unit(**fields)})
 
+    def mask(self, name):
+        """It runs on, in the cgroup that it has."""
+        recording = self.recording()
+        masked = recording.units[name]._replace(load_state="masked")
+        self.save(recording._replace(units=recording.units | {name: masked}))
+
     def remove_unit(self, name):
         self.replace(units={n: unit for n, unit in self.recording().units.items() if n != name})
 

@@ -9,6 +9,7 @@ import pytest
 from hosttune.engine.apply import apply
 from hosttune.engine.survey import Request
 from hosttune.errors import KernelRefusal
+from hosttune.kinds import BIRTH_KINDS, EVENT_KINDS, FOLLOWING_KINDS
 from tests.fast.box import SHIPPED, Box, cli
 from tests.fast.running_daemon import RunningDaemon
 from tests.fast.test_metrics import figures
@@ -277,6 +278,32 @@ def test_the_daemon_pins_a_newborn_as_soon_as_it_hears_of_it(host):
     finally:
         running.stop()
     assert (host.runs_on("/by-hand"), host.runs_on("prod-db-1")) == (OPEN, LANE)
+
+
+@pytest.mark.parametrize("ci", ["", "units: [work.slice]"])
+def test_a_pass_for_an_event_knows_the_slice_of_a_stopped_tenant(host, ci):
+    def event(kinds, *ids):
+        request, log = Request(str(host.config_path), kinds, frozenset(ids), "daemon"), []
+        assert apply(host.machine(), request, lambda _, line: log.append(line)).errors == []
+        return log
+
+    host.add_unit("worker.service", {"slice": "work.slice"})
+    production = "{cores: 0-3, exclusive: true, containers: [db]}"
+    host.config(f"lanes: {{prod: {production}, ci: {{cores: rest, {ci}}}}}")
+    host.apply()
+    host.start("db", running=False, cgroup_parent="work.slice")
+    event(EVENT_KINDS | FOLLOWING_KINDS, host.container("db").id)
+    assert (host.runs_on("work.slice"), host.runs_on("worker.service")) == (ALL, OPEN)
+    assert event(BIRTH_KINDS) == host.apply() == []
+
+
+@pytest.mark.parametrize("is_seen", [True, False])
+def test_an_interrupt_that_was_set_up_under_the_shield_is_given_every_cpu(host, is_seen):
+    host.apply()
+    host.put(interrupt(27, "late", OPEN))
+    assert not is_seen or host.apply() == []
+    host.run("revert")
+    assert host.recording().files["/proc/irq/27/smp_affinity_list"].strip() == ALL
 
 
 def test_vms_are_tenants_or_strangers(host):

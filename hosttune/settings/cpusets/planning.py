@@ -108,6 +108,8 @@ def _plan_release(
     is_dockers = key[:2] == (CONTAINERS, CPUS) and not tenant.direct
     waits = is_dockers and bool(away(context.topology))
     was_released = not before.wanted and not before.pending
+    if was_released and not tenant.direct:
+        pin = pin._replace(requested=EMPTY)  # what is in its cgroup now may be the shield's
     if before.identity != tenant.identity or (was_released and str(own) != before.settled):
         plan.forget.add(key)  # whatever pin it has now is not ours
     elif not is_released(tenant, pin, every):
@@ -143,7 +145,9 @@ def _entry(context: Context, key: Key, tenant: ObservedTenant, wanted: str, lane
     entry = context.entry(key, str(tenant.pins[key.setting].stored), wanted, lane)
     is_stored_by_docker = tenant.kind == CONTAINERS and not tenant.direct
     boot = "" if is_stored_by_docker else entry.boot
-    return entry._replace(identity=tenant.identity, cgroup=tenant.cgroup, boot=boot)
+    has_own_slice = tenant.kind == CONTAINERS and tenant.parent != cgroups.DEFAULT_SLICE
+    parent = tenant.parent if has_own_slice and tenant.parent.isprintable() else ""
+    return entry._replace(identity=tenant.identity, cgroup=tenant.cgroup, parent=parent, boot=boot)
 
 
 def _describe(pin: Pin, wanted: CpuSet) -> str:

@@ -79,8 +79,10 @@ class CgroupTargets:
         strangers, files, cgroup = self.strangers, self.files, node.cgroup
         name, requested = unit_of(cgroup), cgroups.requested(files, cgroup, setting)
         unit = strangers.units.get(name)
-        is_unit = bool(name) and (not unit or unit.load_state == "loaded")
-        stores = unit is not None and is_unit
+        stores = unit is not None and unit.load_state == "loaded"
+        is_unit = bool(name) and (
+            not unit or stores or Key(SHIELD, setting, name) in strangers.owned
+        )
         return Target(
             key=Key(SHIELD, setting, name if is_unit else cgroup),
             subject=strangers.subject(cgroup, is_unit),
@@ -106,7 +108,7 @@ class CgroupTargets:
         strangers.show([key.target for key, entry in dropped.items() if key.target != entry.cgroup])
         for key, entry in dropped.items():
             unit = strangers.units.get(key.target)
-            if not (unit.load_state == "loaded" if unit else self.exists(entry.cgroup)):
+            if not (unit and unit.load_state == "loaded") and not self.exists(entry.cgroup):
                 self.gone.add(key)
             elif key not in kept:
                 node = Node((unit and unit.cgroup) or entry.cgroup, EMPTY)

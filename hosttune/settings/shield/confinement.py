@@ -9,6 +9,7 @@ from hosttune.errors import Incomplete, NoAnswer, quoted
 from hosttune.kinds import SHIELD, UNITS
 from hosttune.ledger import Key
 from hosttune.machine import cgroups
+from hosttune.machine.counters import container_of
 from hosttune.machine.ports import CPUS, Unit
 from hosttune.settings.shield.cgroup_targets import CgroupTargets
 from hosttune.settings.shield.engine import QUOTA
@@ -52,6 +53,11 @@ class Confinement(Control):
     def _failures(self, changing: set[str]) -> Iterator[str]:
         for cgroup in self.strangers.unprintable:
             yield f"cgroup {quoted(cgroup)} is not confined, since its name is not text; rename it"
+        engine = self.strangers.engine
+        unknown = [*filter(container_of, self.strangers.undecided)]
+        if unknown and engine and not engine.is_up and self.context.container_ids is None:
+            what = f"containers that may be tenants are not confined ({len(unknown)} of them)"
+            yield f"{what}, since the engine gives no answer; start it"
         for cgroup, cpus in self.found.escaped:
             if changing.isdisjoint((cgroup, *cgroups.ancestors(cgroup))):
                 what = f"cgroup {cgroup} has the right pin, but the kernel lets it use CPUs {cpus}"
@@ -81,7 +87,7 @@ class Confinement(Control):
 
         def order(change: Change) -> tuple[int, bool]:
             # A cgroup has a cpuset file only once systemd has pinned a unit beside it.
-            return step * change.entry.cgroup.count("/"), _is_direct(change)
+            return step * change.entry.cgroup.count("/"), self._is_direct(change)
 
         for change in sorted(changes, key=order):
             try:
@@ -99,8 +105,8 @@ class Confinement(Control):
         is_emptied = change.releases and not change.entry.found
         # The kernel refuses to empty the cpuset of a cgroup that has processes.
         value = self.context.topology.present if is_emptied and setting == CPUS else change.cpus
-        if _is_direct(change):
-            self.machine.files.write(cgroups.request_path(name, setting), str(value))
+        if self._is_direct(change):
+            self.machine.files.write(cgroups.request_path(change.entry.cgroup, setting), str(value))
             return
         if self.silence:
             raise Incomplete(self.silence)
@@ -109,19 +115,19 @@ class Confinement(Control):
             self.machine.units.pin(name, setting, EMPTY)
 
     def read(self, changes: Sequence[Change], errors: Errors) -> list[Outcome]:
-        names = [change.key.target for change in changes if not _is_direct(change)]
+        names = [change.key.target for change in changes if not self._is_direct(change)]
         try:
             if names and self.silence:
                 raise Incomplete(self.silence)
             units = self.machine.units.show(names) if names else {}
         except Incomplete as error:
             units = {}
-            errors = {c.key: str(error) for c in changes if not _is_direct(c)} | {**errors}
+            errors = {c.key: str(error) for c in changes if not self._is_direct(c)} | {**errors}
         return [self._outcome(c, units.get(c.key.target), errors.get(c.key, "")) for c in changes]
 
     def _outcome(self, change: Change, unit: Unit | None, error: str) -> Outcome:
         files, setting, entry = self.machine.files, change.key.setting, change.entry
-        has_ended = _is_direct(change) or (unit and unit.load_state != "loaded")
+        has_ended = self._is_direct(change) or (unit and unit.load_state != "loaded")
         if has_ended and not self.found.exists(entry.cgroup):
             return Outcome(change, Result.GONE)
         every, effective = (
@@ -137,6 +143,9 @@ class Confinement(Control):
         detail = error or f"the pin was accepted, but the kernel runs it on {effective}"
         return Outcome(change, Result.FAILED, str(effective), detail)
 
-
-def _is_direct(change: Change) -> bool:
-    return change.key.target == change.entry.cgroup
+    def _is_direct(self, change: Change) -> bool:
+        """systemd sets nothing on a unit that was masked or removed while it ran."""
+        unit = self.strangers.units.get(change.key.target)
+        return change.key.target == change.entry.cgroup or bool(
+            unit and unit.load_state != "loaded"
+        )

@@ -16,6 +16,7 @@ from hosttune.machine.ports import Files, read_text
 from hosttune.machine.sysfs import read_list
 from hosttune.settings.shield.config import closed_cpus, open_cpus, wishes
 from hosttune.settings.shield.irqbalance import Irqbalance
+from hosttune.settings.shield.kernel_work import DEFAULT_MASK
 from hosttune.settings.shield.narrowing import Target, add_changes
 from hosttune.tenants.globs import lanes_matching
 
@@ -66,7 +67,7 @@ class Interrupts(Control):
         self.refused: set[Key] = set()
 
     def plan(self) -> Plan:
-        plan, entries = Plan(), self.context.ledger.entries
+        plan = Plan()
         self.irqbalance.plan(plan)
         plan.forget |= {
             key
@@ -83,7 +84,7 @@ class Interrupts(Control):
             elif self.is_fixed(interrupt):
                 if not target.allowed:
                     plan.forget.add(target.key)
-            elif not self.irqbalance.would_fight and (target.allowed or target.key in entries):
+            elif not self.irqbalance.would_fight:
                 targets.append(target)
         add_changes(plan, self.context, targets)
         plan.notes += self._notes()
@@ -92,6 +93,8 @@ class Interrupts(Control):
     def _target(self, interrupt: Interrupt) -> Target:
         lane = next(iter(self.lanes[interrupt.number]), None)
         names = f" ({listed(interrupt.names, 3)})" if interrupt.names else ""
+        default = self.context.ledger.entries.get(DEFAULT_MASK)
+        is_inherited = default and str(interrupt.cpus) == default.settled != default.found
         return Target(
             key=Key(SHIELD, AFFINITY, interrupt.number),
             subject=f"interrupt {interrupt.number}{names}",
@@ -99,6 +102,7 @@ class Interrupts(Control):
             allowed=lane.cpus if lane else self.open,
             lane=lane.name if lane else "",
             identity=interrupt.identity,
+            born_with=CpuSet.parse_or_empty(default.found) if default and is_inherited else EMPTY,
         )
 
     def is_fixed(self, interrupt: Interrupt) -> bool:

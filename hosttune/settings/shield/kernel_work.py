@@ -16,8 +16,9 @@ from hosttune.settings.shield.config import open_cpus
 from hosttune.settings.shield.narrowing import Target, add_changes
 
 AFFINITY, MASK = "affinity", "cpumask"
+DEFAULT_MASK = Key(SHIELD, MASK, "new interrupts")
 MASKS = {
-    "new interrupts": "/proc/irq/default_smp_affinity",
+    DEFAULT_MASK.target: "/proc/irq/default_smp_affinity",
     "unbound workqueues": "/sys/devices/virtual/workqueue/cpumask",
 }
 # The root cgroup has no cpuset, so whatever is in it must be moved one thread at a time.

@@ -22,6 +22,7 @@ class Target(NamedTuple):
     cgroup: str = ""
     in_cgroup: CpuSet | None = None  # what a unit's cgroup holds, while `current` is what it stores
     is_named: bool = False  # a lane names it, so it gets the whole lane whatever its own value
+    born_with: CpuSet = EMPTY  # its own value, if `current` came from a default of the shield's
     was_tenant: bool = False  # `current` is a lane's pin, and so not the target's own
 
 
@@ -75,6 +76,8 @@ def _wrote(entry: Entry, value: CpuSet) -> bool:
 def _own_value(context: Context, target: Target) -> tuple[CpuSet, bool]:
     """What the target would have without the shield, and whether the shield has replaced that."""
     before, current = _entry_of(context, target), target.current
+    if target.born_with and not before:
+        return target.born_with, True
     # Emptying a running unit's property leaves its cgroup as it was.
     held = current or target.in_cgroup or EMPTY
     is_ours = bool(before and before.found != str(held) and _wrote(before, held))

@@ -6,8 +6,9 @@ from functools import cached_property
 
 from hosttune.config.values import is_guests_scope
 from hosttune.control import Context
+from hosttune.cpuset import CpuSet
 from hosttune.kinds import SHIELD, TENANT_KINDS
-from hosttune.ledger import Key
+from hosttune.ledger import Entry, Key
 from hosttune.machine import cgroups, counters, libvirt
 from hosttune.machine.ports import CPUS, Machine, Unit
 from hosttune.settings.shield import tree
@@ -137,10 +138,17 @@ class Strangers:
 
     @cached_property
     def _lanes_pins(self) -> set[tuple[str, str]]:
+        online = self.context.topology.online
+
+        def will_be_written(key: Key, entry: Entry) -> bool:
+            # A container that was released while CPUs were offline gets them when they return.
+            awaits_cpus = key.setting == CPUS and not online <= CpuSet.parse_or_empty(entry.settled)
+            return bool(entry.wanted or entry.pending or awaits_cpus)
+
         return {
             (key.setting, name)
             for key, entry in self.context.ledger.entries.items()
-            if key.kind in TENANT_KINDS and (entry.wanted or entry.pending)
+            if key.kind in TENANT_KINDS and will_be_written(key, entry)
             for name in (entry.cgroup, key.target * (not entry.identity))
             if name
         }

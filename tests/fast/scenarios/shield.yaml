@@ -128,6 +128,39 @@ revert frees a unit whose property was emptied by hand:
     run: [revert]
     "on": {nginx.service: 0-31}
 
+a service that is masked while it runs keeps its place, and a masked stranger is given back:
+  - do: [[config, "lanes: {prod: {cores: 0-3, exclusive: true, units: ['ngi*.service']}}"]]
+  - do: [[mask, nginx.service], [mask, docker.service]]
+    exit: 3
+    says: [nginx.service (lane prod) is masked]
+    "on": {nginx.service: *lane, docker.service: *open}
+  - do: [[edit, "cores: 0-3", "cores: 0-7"]]
+    exit: 3
+    "on": {docker.service: "8-15,24-31"}
+  - run: [revert]
+    "on": {docker.service: 0-31}
+
+a container that left its lane while a CPU was offline stays off the exclusive one:
+  - do: [*exclusive, [set_online, 0-30]]
+  - do: [[edit, "forgejo-runner, ", ""]]
+    "on": {forgejo-runner: "4-15,20-30"}
+  - log: []
+  - do: [[set_online, 0-29]]
+  - log: []
+  - do: [[set_online, 0-31]]
+    "on": {forgejo-runner: *open}
+  - log: []
+
+with Docker down, a slice keeps the CPUs of the containers that may be in it:
+  - do:
+      - [start, db, {cgroup_parent: work.slice, cpus: *lane}]
+      - [stop_docker]
+      - [config, "lanes: {prod: {cores: 0-3, exclusive: true, containers: [db]}}"]
+    run: [apply, --only, shield]
+    exit: 3
+    says: [containers that may be tenants are not confined]
+    "on": {work.slice: 0-31}
+
 a newborn is no drift, and an undone pin is:
   - do: [*exclusive]
   - do: [[add_unit, backup.service, {}], [start, visitor]]
