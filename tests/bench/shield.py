@@ -99,3 +99,6 @@ def crowded_host(figures, guest):
     few, many = quiet_seconds((0, 0), 30, 20), quiet_seconds((30, 20), 300, 200)
     name = "quiet pass with 300 units and 200 containers / a tenth of each"
     figures.add(name, many / few, 10, f"{many:.1f} s against {few:.1f} s")
+    # This crowd takes longer to go than the guest's reset waits.
+    guest.sh("docker ps -aq | xargs -n 20 docker rm --force; systemctl stop 'lab-*'", timeout=1800)
+    guest.hosttune("revert", timeout=900)
