@@ -96,6 +96,30 @@ def test_a_burst_of_short_containers_and_then_a_fight(guest, daemon):
     assert 'hosttune_fights{kind="containers",lane="ci"} 1.0' in metrics
 
 
+def test_thirty_running_containers_that_come_and_go(guest, daemon):
+    def kernel_cpus():
+        files = "/sys/fs/cgroup/system.slice/docker-*.scope/cpuset.cpus.effective"
+        return guest.sh(f"cat {files}").stdout.split()
+
+    run = "docker run --detach --network host --stop-signal KILL --name job-@ busybox sleep inf"
+    guest.sh(f"seq 29 | xargs -P 2 -I@ {run}", timeout=1200)
+    guest.becomes(kernel_cpus, ["2-7"] * 30)
+
+    # Ten are replaced under their old names, while the lane moves.
+    guest.config(config("0-1"))
+    replace = f"sh -c 'docker rm --force job-@ && {run}'"
+    guest.sh(f"seq 10 | xargs -P 2 -I@ {replace}", timeout=1200)
+    guest.becomes(kernel_cpus, ["4-7"] * 30, timeout=120)
+    daemon.settle()
+    # A replacement is drift once, or part of the edit if the first pass after that finds it.
+    others = [line for line in daemon.news() if not line.endswith("config)")]
+    replacements = {f"container job-{n}: cpus 0-7 -> 4-7 (lane ci, drift)" for n in range(1, 11)}
+    assert sorted(others) == sorted(replacements.intersection(others))
+
+    guest.hosttune("revert", timeout=600)
+    assert kernel_cpus() == [ALL_CPUS] * 30
+
+
 def test_docker_stopped_restarted_and_killed_and_a_read_only_ledger(guest, daemon):
     pid = daemon.show("MainPID")
     guest.sh(f"{BETWEEN_PASSES} systemctl stop docker.service")
