@@ -6,7 +6,7 @@ from typing import NamedTuple
 from hosttune.cpuset import EMPTY, CpuSet
 from hosttune.ledger import CAUSES, Entry, Key
 
-CONFIG, NEW, HARDWARE, DRIFT = CAUSES
+CONFIG, NEW, HARDWARE, DRIFT, PROFILE = CAUSES
 
 
 class Phase(IntEnum):

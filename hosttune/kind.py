@@ -39,6 +39,14 @@ class Kind:
         """Its key at the top of the file, as the value that the config's `sections` will hold."""
         raise NotImplementedError
 
+    def overlay_lane(self, base: object | None, patch: object) -> object:
+        """A lane's value under a profile, whose keys `read_lane` made into `patch`."""
+        raise NotImplementedError
+
+    def overlay_section(self, base: object | None, patch: object, is_on: bool) -> object:
+        """Likewise for a section. A profile that is off comes too, so that it can be checked."""
+        raise NotImplementedError
+
     def conflicts(self, config: Config) -> Iterable[Problem]:
         """What is wrong on any machine."""
         return ()

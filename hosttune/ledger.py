@@ -18,7 +18,7 @@ LONGEST_VALUE = 64  # characters; a list of CPUs may be longer
 
 Part = TypeVar("Part")
 
-CONFIG, NEW, HARDWARE, DRIFT = CAUSES = ("config", "new", "hardware", "drift")
+CONFIG, NEW, HARDWARE, DRIFT, PROFILE = CAUSES = ("config", "new", "hardware", "drift", "profile")
 
 
 class Key(NamedTuple):

@@ -8,6 +8,7 @@ from hosttune.change import (
     DRIFT,
     HARDWARE,
     NEW,
+    PROFILE,
     Change,
     Effect,
     Outcome,
@@ -23,7 +24,13 @@ Log = Callable[[Level, str], None]
 
 STATE = "state"  # the kind of a failure in hosttune's own files
 
-LEVELS = {DRIFT: Level.WARNING, CONFIG: Level.NOTICE, HARDWARE: Level.NOTICE, NEW: Level.INFO}
+LEVELS = {
+    DRIFT: Level.WARNING,
+    CONFIG: Level.NOTICE,
+    HARDWARE: Level.NOTICE,
+    PROFILE: Level.NOTICE,
+    NEW: Level.INFO,
+}
 
 _STOPPED = (Result.FAILED, Result.DEFERRED)
 
