@@ -4,7 +4,7 @@ from enum import Enum, IntEnum
 from typing import NamedTuple
 
 from hosttune.cpuset import EMPTY, CpuSet
-from hosttune.ledger import CAUSES, Entry, Key
+from hosttune.ledger import CAUSES, Actor, Entry, Key
 
 CONFIG, NEW, HARDWARE, DRIFT, PROFILE = CAUSES
 
@@ -42,6 +42,7 @@ class Change(NamedTuple):
     young: bool = False  # a tenant that no timer run can have seen yet
     contested: bool = True  # False where the tenant was merely recreated without a pin
     blocked: str = ""  # why the plan itself knows that it has to wait
+    by: Actor | None = None  # who undid the setting, where the daemon saw it
 
     @property
     def releases(self) -> bool:

@@ -27,6 +27,16 @@ class Key(NamedTuple):
     target: str
 
 
+class Actor(NamedTuple):
+    """Who made a change, or undid a setting. What is not known is empty, and never guessed."""
+
+    command: str = ""  # the program's name alone: its arguments may hold secrets
+    pid: int = 0
+    unit: str = ""
+    user: str = ""
+    note: str = ""  # what limits the answer, such as that the process was gone
+
+
 class Entry(NamedTuple):
     """One setting that hosttune owns. Values are text, in the platform's own units."""
 
