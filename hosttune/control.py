@@ -1,10 +1,10 @@
 """What every control has: observe, plan, write, read back."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
-from hosttune.change import CONFIG, DRIFT, HARDWARE, Change, Outcome, Plan, Tenant
+from hosttune.change import CONFIG, DRIFT, HARDWARE, PROFILE, Change, Outcome, Plan, Tenant
 from hosttune.config.model import Config
 from hosttune.errors import Problem
 from hosttune.layout.model import Lane, Layout
@@ -33,11 +33,12 @@ class Context(NamedTuple):
     def cause(self, key: Key, wanted: str, unseen: str = HARDWARE) -> str:
         """`unseen` is the cause for a target that the ledger lacks under an unchanged config."""
         entry = self.ledger.entries.get(key)
-        if entry is None:
-            return unseen if self.ledger.applied.get(key.kind) == self.layout.digest else CONFIG
-        if entry.wanted == wanted:
+        if entry is not None and entry.wanted == wanted:
             return entry.pending or DRIFT
-        return HARDWARE if entry.layout == self.layout.digest else CONFIG
+        before = self.ledger.applied.get(key.kind, "") if entry is None else entry.layout
+        if before == self.layout.stamp(key.kind):
+            return unseen if entry is None else HARDWARE
+        return PROFILE if self.layout.is_same_file(before) else CONFIG
 
     def entry(self, key: Key, found: str, wanted: str, lane: str) -> Entry:
         """The key's entry under this layout. `found` counts only the first time."""
@@ -45,7 +46,7 @@ class Context(NamedTuple):
         return before._replace(
             wanted=wanted,
             lane=lane,
-            layout=self.layout.digest,
+            layout=self.layout.stamp(key.kind),
             pending="",
             boot=self.ledger.header.boot,
             gone_since=0.0,
@@ -112,7 +113,19 @@ class Inquiry(NamedTuple):
     topology: Topology
     ledger: Ledger
 
+    @property
+    def is_applied(self) -> bool:
+        return self.ledger.has_applied(self.config.digest)
+
 
 class Verdict(NamedTuple):
     refusals: Sequence[Problem] = ()
     absent: Sequence[Problem] = ()  # perhaps only for the moment, so a pass skips it and goes on
+
+    @classmethod
+    def of(cls, verdicts: "Iterable[Verdict | None]") -> "Verdict":
+        given = [verdict for verdict in verdicts if verdict]
+        return cls(
+            refusals=[problem for verdict in given for problem in verdict.refusals],
+            absent=[problem for verdict in given for problem in verdict.absent],
+        )

@@ -9,7 +9,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from collections.abc import Callable, Iterable, Mapping, Sequence
+    from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 
     from hosttune.change import Change, Outcome, Phase, Remark
     from hosttune.config.build import Builder
@@ -39,8 +39,8 @@ class Kind:
         """Its key at the top of the file, as the value that the config's `sections` will hold."""
         raise NotImplementedError
 
-    def overlay_lane(self, base: object | None, patch: object) -> object:
-        """A lane's value under a profile, whose keys `read_lane` made into `patch`."""
+    def overlay_lane(self, base: object | None, patch: object, keys: Collection[str]) -> object:
+        """A lane's value under a profile, whose `keys` were made into `patch` by `read_lane`."""
         raise NotImplementedError
 
     def overlay_section(self, base: object | None, patch: object, is_on: bool) -> object:

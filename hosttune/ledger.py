@@ -80,6 +80,8 @@ class Header(NamedTuple):
     validated: str = ""  # hosttune's version and the config hash that passed the schema
     metrics: bool = False
     lost: tuple[str, ...] = ()  # kinds whose entries were lost, and that no pass has adopted since
+    profiles: tuple[str, ...] = ()
+    profiles_on: tuple[str, ...] = ()
 
 
 class Ledger:
@@ -99,6 +101,10 @@ class Ledger:
 
     def of_kind(self, kind: str) -> Iterator[tuple[Key, Entry]]:
         return ((key, entry) for key, entry in self.entries.items() if key.kind == kind)
+
+    def has_applied(self, digest: str) -> bool:
+        """The mark outlasts a reboot, which is how a driver or its mode most often changes."""
+        return self.header.validated.endswith(digest)
 
     def enter_boot(self, boot: str) -> None:
         if boot != self.header.boot:

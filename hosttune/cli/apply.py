@@ -1,6 +1,7 @@
 import click
 
 from hosttune.cli.options import (
+    at_option,
     config_option,
     format_option,
     machine_option,
@@ -11,7 +12,7 @@ from hosttune.cli.output import log, say
 from hosttune.cli.reports import finish_apply, warn_of_other_config
 from hosttune.engine.apply import apply
 from hosttune.engine.survey import Request
-from hosttune.errors import Exit, Level
+from hosttune.errors import Exit, Level, Refused
 
 
 @click.command("apply")
@@ -19,12 +20,21 @@ from hosttune.errors import Exit, Level
 @machine_option
 @only_option
 @click.option("--dry-run", is_flag=True, help="Print the changes, and make none.")
+@at_option
 @format_option()
 def command(
-    config_path: str, machine_path: str | None, kinds: frozenset[str], dry_run: bool, output: str
+    config_path: str,
+    machine_path: str | None,
+    kinds: frozenset[str],
+    dry_run: bool,
+    at: float | None,
+    output: str,
 ) -> Exit:
     """Make the host match the config. With nothing to change, print nothing."""
-    machine, request = open_machine(machine_path), Request(config_path, kinds)
+    if at is not None and not dry_run and machine_path is None:
+        fix = "add --dry-run to look, or switch by hand with `hosttune profile on NAME`"
+        raise Refused("--at cannot change the real host, whose next pass would undo it", fix)
+    machine, request = open_machine(machine_path), Request(config_path, kinds, at=at)
     if dry_run:
         from hosttune.engine.preview import preview
 

@@ -4,6 +4,7 @@ import click
 
 from hosttune.cli.annotations import annotation
 from hosttune.cli.options import (
+    at_option,
     config_option,
     format_option,
     machine_option,
@@ -25,12 +26,14 @@ from hosttune.errors import Exit, Refused
 @machine_option
 @only_option
 @click.option("--config-only", is_flag=True, help="Look at no machine, unless --machine gives one.")
+@at_option
 @format_option("github")
 def command(
     config_path: str,
     machine_path: str | None,
     kinds: frozenset[str],
     config_only: bool,
+    at: float | None,
     output: str,
 ) -> Exit:
     """Is the config valid, and does the host match it? Reads only.
@@ -45,7 +48,7 @@ def command(
             report = Report(pauses=(), now=0)
             report.config_hash = config.digest
         else:
-            report, _ = preview(open_machine(machine_path), Request(config_path, kinds))
+            report, _ = preview(open_machine(machine_path), Request(config_path, kinds, at=at))
     except Refused as error:
         # Runners read annotations from stderr too, and a refusal leaves stdout empty.
         for problem in error.problems if output == "github" else ():

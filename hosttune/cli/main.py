@@ -8,26 +8,38 @@ import click
 from hosttune import __version__
 from hosttune.cli.lifetime import exit_code_of, imports_are_done
 
-COMMANDS = {
-    "apply": "Make the host match the config",
-    "check": "Is the config valid, and does the host match it?",
-    "get": "Print one value of a lane, for scripts",
-    "status": "Draw the lanes, their tenants and the GPUs",
-    "daemon": "Heal by event",
-    "run": "Run a command inside a lane",
-    "pause": "Leave the host alone for a while",
-    "resume": "End a pause",
-    "revert": "Release everything, and stay paused",
-    "init": "Print a first config for this machine",
-    "snapshot": "Record this machine as one JSON file",
-    "demo": "Tell the story on a recorded machine",
-    "install": "Put the systemd units in place and start them",
-    "uninstall": "Stop and remove the systemd units",
-    "lint": "Find hard-coded core lists, caps and GPU limits",
-    "doctor": "Find what defeats or undoes the config on this host",
-    "measure": "Measure what each lane and tenant uses",
-    "sweep": "Measure what a cap or a power limit costs",
+GROUPS = {
+    "The main job": {
+        "init": "Print a first config for this machine",
+        "check": "Is the config valid, and does the host match it?",
+        "apply": "Make the host match the config",
+        "install": "Keep it so: put the systemd units in place and start them",
+        "status": "Draw the lanes, their tenants and the GPUs",
+    },
+    "Day to day": {
+        "profile": "List the profiles, or switch one by hand",
+        "run": "Run a command inside a lane",
+        "get": "Print one value of a lane, for scripts",
+    },
+    "The ways out": {
+        "pause": "Leave the host alone for a while",
+        "resume": "End a pause",
+        "revert": "Release everything, and stay paused",
+        "uninstall": "Stop and remove the systemd units",
+    },
+    "Advice": {
+        "doctor": "Find what defeats or undoes the config on this host",
+        "lint": "Find hard-coded core lists, caps and GPU limits",
+        "measure": "Measure what each lane and tenant uses",
+        "sweep": "Measure what a cap or a power limit costs",
+    },
+    "More": {
+        "demo": "Tell the story on a recorded machine",
+        "snapshot": "Record this machine as one JSON file",
+        "daemon": "Heal by event; a unit runs this",
+    },
 }
+COMMANDS = {name: text for group in GROUPS.values() for name, text in group.items()}
 
 
 class LazyCommands(click.Group):
@@ -41,8 +53,10 @@ class LazyCommands(click.Group):
         return command
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        with formatter.section("Commands"):
-            formatter.write_dl(list(COMMANDS.items()))
+        width = max(map(len, COMMANDS))
+        for title, group in GROUPS.items():
+            with formatter.section(title):
+                formatter.write_dl([(name.ljust(width), text) for name, text in group.items()])
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         try:

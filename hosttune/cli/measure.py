@@ -13,7 +13,7 @@ from hosttune.cli.options import Parsed, config_option, format_option, open_mach
 from hosttune.cli.output import log, print_json, say
 from hosttune.cli.stops import Stops
 from hosttune.config.load import load_config
-from hosttune.engine.inputs import known_topology, resolve_on
+from hosttune.engine.inputs import in_force, known_topology, resolve_on
 from hosttune.engine.store import Store
 from hosttune.errors import BadValue, Exit, Level, quoted
 from hosttune.layout.model import NOTHING
@@ -57,7 +57,7 @@ def command(seconds: int, config_path: str, output: str) -> int:
     if source is ParameterSource.DEFAULT and not os.path.lexists(config_path):
         notes.append(f"there is no {config_path}, so no lanes; `hosttune init` prints a first one")
     else:
-        config = load_config(config_path, ledger.header.validated)
+        config = in_force(machine, load_config(config_path, ledger.header.validated), ledger)
     layout = resolve(config) if config else NOTHING
 
     with instruments.watch_gpus() as gpus:

@@ -82,6 +82,19 @@ machine_option = click.option(
 only_option = kinds_option("--only", "kinds", default=ALL_KINDS, text="Only these.")
 
 
+def _parse_moment(text: str) -> float:
+    from hosttune.profiles.calendar import parse_moment
+
+    return parse_moment(text)
+
+
+at_option = click.option(
+    "--at",
+    type=Parsed("time", _parse_moment),
+    help='Go by the profiles of this local time, such as "2027-01-04 10:00".',
+)
+
+
 def format_option(*extra: str) -> Callable[[Command], Command]:
     choices = click.Choice(["text", "json", *extra], case_sensitive=False)
     return click.option("--format", "output", type=choices, default="text", help="How to print.")

@@ -1,5 +1,7 @@
 """A pass's report, as the commands that run one print it."""
 
+from collections.abc import Mapping
+
 from hosttune.cli.output import log, print_json
 from hosttune.engine.pause import Pause
 from hosttune.engine.report import Line, Report
@@ -7,7 +9,7 @@ from hosttune.errors import Exit, Level
 from hosttune.machine.ports import Machine
 
 
-def finish(report: Report, output: str, code: Exit) -> Exit:
+def finish(report: Report, output: str, code: Exit, more: Mapping[str, object] = {}) -> Exit:
     for error in report.errors:
         log(Level.ERROR, f"error: {error}")
     if output == "json":
@@ -18,7 +20,7 @@ def finish(report: Report, output: str, code: Exit) -> Exit:
             "notes": report.notes,
             "pauses": [pause_json(pause) for pause in report.pauses],
         }
-        print_json(report.config_hash, fields)
+        print_json(report.config_hash, {**fields, **more})
     return code
 
 

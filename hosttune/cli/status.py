@@ -3,11 +3,18 @@ from collections.abc import Iterable
 
 import click
 
-from hosttune.cli.options import config_option, format_option, machine_option, open_machine
+from hosttune.cli.options import (
+    at_option,
+    config_option,
+    format_option,
+    machine_option,
+    open_machine,
+)
 from hosttune.cli.output import print_json
 from hosttune.cli.reports import pause_json
 from hosttune.errors import Exit
 from hosttune.layout.model import Lane
+from hosttune.profiles import lines as profile_lines
 from hosttune.status.reading import Status, read_status
 from hosttune.topology import NOWHERE
 
@@ -15,13 +22,14 @@ from hosttune.topology import NOWHERE
 @click.command("status")
 @config_option
 @machine_option
+@at_option
 @format_option()
-def command(config_path: str, machine_path: str | None, output: str) -> Exit:
+def command(config_path: str, machine_path: str | None, at: float | None, output: str) -> Exit:
     """Draw the cores by lane, with tenants, GPUs and the timer. Reads only, and needs no root.
 
     Drift is shown, and exits 0: `hosttune check` is the command that fails on it.
     """
-    status = read_status(open_machine(machine_path), config_path)
+    status = read_status(open_machine(machine_path), config_path, at)
     if output == "json":
         print_json(status.report.config_hash, _fields(status))
     else:
@@ -49,6 +57,7 @@ def _fields(status: Status) -> dict[str, object]:
         "cores": [*_cores(status)],
         "lanes": [_lane(status, lane) for lane in status.lanes],
         **{name: value for part in status.parts for name, value in part.fields.items()},
+        **_profiles(status),
         "differences": [str(line) for line in report.lines],
         "last_drift": ledger.last_drift._asdict() if ledger.last_drift.time else None,
         "last_passes": {runner: stamp._asdict() for runner, stamp in ledger.passes.items()},
@@ -58,6 +67,11 @@ def _fields(status: Status) -> dict[str, object]:
         "failures": report.errors,
         "notes": report.notes,
     }
+
+
+def _profiles(status: Status) -> dict[str, object]:
+    moment = status.report.moment
+    return profile_lines.as_json(moment) if moment else {"profiles": [], "next_switch": None}
 
 
 def _cores(status: Status) -> Iterable[dict[str, object]]:

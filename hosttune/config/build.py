@@ -21,12 +21,12 @@ class Builder:
         fields = root.fields
         self.value(fields.get("version"), values.version)
         kinds = keys.kinds_of_sections(fields)
-        contents = [fields[name] for name in ("lanes", *kinds) if name in fields]
+        contents = [fields[name] for name in ("lanes", "profiles", *kinds) if name in fields]
         if root.value == fields and all(node.value == {} for node in contents):
             what = "the file has neither lanes nor gpus"
             self.refuse(root.place, what, "add one; to release everything, run `hosttune revert`")
         lanes = fields.get("lanes", Node(root.place, None))
-        return Config(
+        config = Config(
             digest=digest,
             lanes=tuple(self.lane(key, lanes.keys[key], n) for key, n in lanes.fields.items()),
             sections={
@@ -36,6 +36,11 @@ class Builder:
             },
             metrics=bool(self.value(fields.get("metrics"), values.boolean)),
         )
+        if "profiles" not in fields:
+            return config
+        from hosttune.config.profiles import read_profiles
+
+        return config._replace(profiles=read_profiles(self, fields["profiles"], config))
 
     def lane(self, name: str, place: Place, node: Node) -> LaneConfig:
         self.value(Node(place, name), values.lane_name)

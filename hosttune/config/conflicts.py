@@ -14,6 +14,9 @@ def conflicts(config: Config) -> Iterator[Problem]:
     yield from overlaps([(lane, lane.cpus) for lane in config.lanes], "CPUs")
     for kind in load_all(config.kinds):
         yield from kind.conflicts(config)
+    for profile in config.profiles:
+        for kind in load_all(profile.kinds):
+            yield from kind.conflicts(profile.over(config))
 
 
 def overlaps(claims: Sequence[tuple[LaneConfig, CpuSet]], noun: str) -> Iterator[Problem]:

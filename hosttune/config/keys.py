@@ -23,5 +23,9 @@ def kinds_of_lane_keys(keys: Iterable[str]) -> dict[str, str]:
     return _kinds(schema()["$defs"]["lane"]["properties"], keys)
 
 
+def keys_of(definition: str) -> list[str]:
+    return [*schema()["$defs"][definition]["properties"]]
+
+
 def _kinds(properties: Mapping[str, Any], keys: Iterable[str]) -> dict[str, str]:
     return {key: kind for key in keys if (kind := properties.get(key, {}).get("x-kind"))}

@@ -1,12 +1,15 @@
 """The config as values. Each keeps its place in the file, for refusals that come later."""
 
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from hosttune.cpuset import CpuSet
 from hosttune.errors import Place
 from hosttune.kinds import FOLLOWING_KINDS, IMPLIED_KINDS
 from hosttune.topology import Card
+
+if TYPE_CHECKING:
+    from hosttune.config.profiles import Profile
 
 LOCAL = "local"
 SLICE_ROOT = "hosttune.slice"
@@ -77,6 +80,10 @@ class Config(NamedTuple):
     lanes: tuple[LaneConfig, ...]
     sections: Mapping[str, Any]  # by kind, the value that it made of its key at the top
     metrics: bool
+    profiles: "tuple[Profile, ...]" = ()
+    # Once profiles are laid over the file: the lanes as it has them, and who has changed each kind.
+    plain_lanes: tuple[LaneConfig, ...] = ()
+    switches: Mapping[str, str] = {}
 
     @property
     def kinds(self) -> frozenset[str]:
@@ -84,4 +91,9 @@ class Config(NamedTuple):
         of_lanes = (kind for lane in self.lanes for kind in (*lane.settings, *IMPLIED_KINDS))
         # A named slice may hold another lane's tenants, and must then be pinned around them.
         has_slices = any(unit.endswith(".slice") for lane in self.lanes for unit in lane.units)
-        return frozenset({*self.sections, *of_lanes, *(FOLLOWING_KINDS if has_slices else ())})
+        following = FOLLOWING_KINDS if has_slices else ()
+        return frozenset({*self.sections, *of_lanes, *following, *self.profile_kinds})
+
+    @property
+    def profile_kinds(self) -> frozenset[str]:
+        return frozenset(kind for profile in self.profiles for kind in profile.kinds)

@@ -79,6 +79,7 @@ def _files() -> dict[str, object]:
             "scaling_driver": "amd-pstate-epp",
             "cpuinfo_min_freq": 600_000,
             "cpuinfo_max_freq": 5_756_452,
+            "scaling_min_freq": 600_000,
             "scaling_max_freq": 5_756_452,
             "scaling_governor": "powersave",
             "scaling_available_governors": "performance powersave",

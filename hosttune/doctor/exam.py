@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from hosttune.config.load import in_file_order, load_config
 from hosttune.control import Context, Inquiry
-from hosttune.engine.inputs import known_topology, resolve_on, review
+from hosttune.engine.inputs import in_force, known_topology, resolve_on, review
 from hosttune.engine.store import Store
 from hosttune.errors import Incomplete, Refused
 from hosttune.findings import Skipped
@@ -40,7 +40,8 @@ class Exam:
         self.config_path = os.path.abspath(config_path)
         self.store = Store(machine)
         self.ledger = self.store.ledger
-        self.config = load_config(config_path, self.ledger.header.validated)
+        config = load_config(config_path, self.ledger.header.validated)
+        self.config = in_force(machine, config, self.ledger)
         self.topology = known_topology(machine, self.ledger)
         self._layout: Layout | Unplaceable
         refusals = [*review(Inquiry(machine, self.config, (), self.topology, self.ledger)).refusals]

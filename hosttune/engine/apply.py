@@ -96,6 +96,10 @@ class Pass:
             self.report.config_hash = config.digest
             mark = validation_mark(config.digest)
             self.ledger.header = self.ledger.header._replace(validated=mark, metrics=config.metrics)
+            if (config.profiles or self.ledger.header.profiles) and not request.adjust:
+                from hosttune.engine.switching import record_switches
+
+                self._note(Level.NOTICE, record_switches(survey, self.report))
         return survey
 
     def _adopt(self, survey: Survey) -> None:
@@ -189,7 +193,7 @@ class Pass:
         if survey.context.container_ids is not None or self.request.adjust:
             return
         for kind in survey.kinds:
-            ledger.applied[kind] = layout.digest
+            ledger.applied[kind] = layout.stamp(kind)
             ledger.failures[kind] = sum(failure.kind == kind for failure in self.report.failures)
         if survey.config and survey.placed:
             adopted = survey.kinds - survey.unread_kinds - layout.released

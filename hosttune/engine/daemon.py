@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Callable, Set
 from contextlib import suppress
 from enum import Enum
+from typing import TYPE_CHECKING
 
 from hosttune.change import Remark, Result
 from hosttune.config.load import digest_of, read_config
@@ -17,6 +18,9 @@ from hosttune.engine.survey import DAEMON, Request
 from hosttune.errors import HosttuneError, Incomplete, Level, Refused
 from hosttune.kinds import ALL_KINDS, BIRTH_KINDS, EVENT_KINDS, FOLLOWING_KINDS, SLOW_KINDS
 from hosttune.machine.ports import Machine
+
+if TYPE_CHECKING:
+    from hosttune.profiles.lookout import Lookout
 
 PERIOD_SECONDS = 30
 SLOW_PERIOD_SECONDS = 120
@@ -32,6 +36,7 @@ class Signal(Enum):
     RELOAD = "reload"
     RESYNC = "resync"
     STOP = "stop"
+    SWITCH = "switch"
 
 
 class Daemon:
@@ -42,6 +47,7 @@ class Daemon:
         # A container's id, or a signal. SimpleQueue is the one that a signal handler may use.
         self.inbox: queue.SimpleQueue[str | Signal] = queue.SimpleQueue()
         self.listener: threading.Thread | None = None
+        self.lookout: Lookout | None = None
         self.said: dict[str, set[str]] = {}  # by kind: failures that are in the log already
         self.missed: set[str] = set()
         self.refused: str | None = None  # the digest of the file, while it is refused
@@ -67,9 +73,13 @@ class Daemon:
             self.id_count += len(ids)
             if Signal.STOP in messages:
                 self.notify("STOPPING=1")
+                if self.lookout:
+                    self.lookout.stop()
                 return
             if Signal.RESYNC in messages:
                 self.engine_enforces = False  # it may have come back as another version
+            if Signal.SWITCH in messages and self.lookout:
+                self._pass(self.lookout.moment.config.profile_kinds, None)
             if Signal.RELOAD in messages:
                 self.notify(f"RELOADING=1\nMONOTONIC_USEC={time.monotonic_ns() // 1000}")
                 self.next_slow_pass = 0.0
@@ -125,8 +135,10 @@ class Daemon:
         )
         if SLOW_KINDS & report.kinds:
             self.next_slow_pass = started + SLOW_PERIOD_SECONDS - 1
-        self._watch(report, is_whole=ids is None)
+        self._watch(report, is_whole=ids is None and kinds >= BIRTH_KINDS)
         self._tell(report, is_whole=ids is None)
+        if ids is None:
+            self._look_out(report)
         if report.wants_events and not (self.listener and self.listener.is_alive()):
             self.listener = threading.Thread(target=self._listen, daemon=True)
             self.listener.start()
@@ -139,6 +151,15 @@ class Daemon:
             self.machine.tasks.watch_births(self.nurseries, lambda: self.inbox.put(Signal.BIRTH))
         except Incomplete as error:
             report.failures.append(Remark(STATE, str(error)))
+
+    def _look_out(self, report: Report) -> None:
+        if self.lookout:
+            self.lookout.stop()
+        self.lookout = None
+        if report.moment:
+            from hosttune.profiles.lookout import Lookout
+
+            self.lookout = Lookout(report.moment, lambda: self.inbox.put(Signal.SWITCH))
 
     def _tell(self, report: Report, is_whole: bool) -> None:
         self.said.pop(WHOLE_PASS, None)

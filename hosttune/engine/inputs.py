@@ -20,6 +20,15 @@ def load_layout(machine: Machine, config_path: str) -> Layout:
     return resolve_on(machine, config, known_topology(machine, ledger), ledger)
 
 
+def in_force(machine: Machine, config: Config, ledger: Ledger) -> Config:
+    """With the profiles that are on now. They move no tenant, so a lane's CPUs need none of it."""
+    if not config.profiles:
+        return config
+    from hosttune.profiles.moment import Moment
+
+    return Moment(machine, config, ledger).config
+
+
 def known_topology(machine: Machine, ledger: Ledger) -> Topology:
     topology = read_topology(machine.files).remembering(ledger.header.present, ledger.cores)
     ledger.header = ledger.header._replace(present=topology.present)
@@ -34,7 +43,12 @@ def resolve_on(machine: Machine, config: Config, topology: Topology, ledger: Led
     )
     inquiry, absent = Inquiry(machine, config, layout.lanes, topology, ledger), [*layout.absent]
     for kind in load_all(config.kinds):
-        if verdict := kind.judge(inquiry):
+        verdict = kind.judge(inquiry)
+        if kind.name in config.profile_kinds:
+            from hosttune.profiles.judging import with_profiles
+
+            verdict = with_profiles(kind, inquiry, verdict or Verdict())
+        if verdict:
             refusals = [*refusals, *verdict.refusals]
             absent += (Absence(frozenset({kind.name}), problem) for problem in verdict.absent)
     if refusals:
@@ -46,11 +60,7 @@ def resolve_on(machine: Machine, config: Config, topology: Topology, ledger: Led
 
 def review(inquiry: Inquiry, kinds: frozenset[str] = ALL_KINDS) -> Verdict:
     """What these kinds would find wrong in a pass, without running one."""
-    verdicts = [v for kind in load_all(inquiry.config.kinds & kinds) if (v := kind.review(inquiry))]
-    return Verdict(
-        refusals=[problem for verdict in verdicts for problem in verdict.refusals],
-        absent=[problem for verdict in verdicts for problem in verdict.absent],
-    )
+    return Verdict.of(kind.review(inquiry) for kind in load_all(inquiry.config.kinds & kinds))
 
 
 def _facts(machine: Machine, config: Config, topology: Topology, ledger: Ledger) -> Facts:

@@ -67,6 +67,9 @@ class _Figures:
         for gauge in (gauge for kind in load_all() for gauge in kind.gauges(ledger)):
             values = {(lane,): value for lane, value in gauge.by_lane.items()}
             yield _family(gauge.name, gauge.help, ["lane"], values)
+        if profiles := ledger.header.profiles:
+            values = {(name,): name in ledger.header.profiles_on for name in profiles}
+            yield _family("profile_active", "1 for a profile that is on.", ["profile"], values)
         yield _family(
             "paused", "1 during a pause, a revert or a sweep.", [], {(): bool(self.pauses)}
         )

@@ -20,7 +20,7 @@ def preview(machine: Machine, request: Request, foresee: bool = False) -> tuple[
     survey.observe()
     report = Report(pauses, survey.context.now)
     report.config_hash = survey.config.digest if survey.config else None
-    report.kinds = survey.kinds
+    report.kinds, report.moment = survey.kinds, survey.moment
     report.failures += [*survey.failures, *leftovers(survey, released_kinds(pauses))]
     report.notes += [store.warning] if store.warning else []
     report.notes += remark_lines(note for plan in survey.plans.values() for note in plan.notes)

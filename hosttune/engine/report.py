@@ -1,7 +1,7 @@
 """What a pass found and did, and its wording as lines."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from hosttune.change import (
     CONFIG,
@@ -19,6 +19,9 @@ from hosttune.change import (
 from hosttune.cpuset import EMPTY, CpuSet
 from hosttune.engine.pause import Pause
 from hosttune.errors import Exit, Level
+
+if TYPE_CHECKING:
+    from hosttune.profiles.moment import Moment
 
 Log = Callable[[Level, str], None]
 
@@ -68,6 +71,7 @@ class Report:
         self.pauses = pauses
         self.time = now
         self.kinds: frozenset[str] = frozenset()
+        self.moment: Moment | None = None  # where the profiles stand, if there are any
         self.wants_events = False
         self.nurseries: set[str] = set()
         self.saw_engine_enforce = False

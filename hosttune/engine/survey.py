@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import cached_property
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from hosttune.change import Plan, Remark, Tenant
 from hosttune.config.load import in_file_order, load_config
@@ -27,6 +27,9 @@ from hosttune.ledger import Ledger
 from hosttune.machine.ports import Machine
 from hosttune.topology import Topology
 
+if TYPE_CHECKING:
+    from hosttune.profiles.moment import Moment
+
 APPLY, DAEMON = "apply", "daemon"
 
 
@@ -39,6 +42,11 @@ class Request(NamedTuple):
     adjust: Callable[[Config], Config] | None = None
     engine_enforces: bool = False
     releases: bool = False  # the kinds are released, and the config is read only for a lost ledger
+    at: float | None = None  # the time that profiles go by, in place of the clock's
+
+    @property
+    def is_daemons(self) -> bool:
+        return self.runner == DAEMON
 
 
 class Survey:
@@ -49,27 +57,40 @@ class Survey:
     ) -> None:
         self.machine = machine
         self.config: Config | None = None
+        self.moment: Moment | None = None
         self.kinds = request.kinds
         self.placed = True
         topology, layout = known_topology(machine, ledger), NOTHING
         if not request.releases:
             config = self.config = load_config(request.config_path, ledger.header.validated)
-            config = request.adjust(config) if request.adjust else config
-            layout = self._resolve(config, topology, ledger).without(released_kinds(pauses))
+            if config.profiles:
+                from hosttune.engine.switching import moment_of
+
+                self.moment = moment_of(machine, config, ledger, request)
+                config = self.moment.config
+            if request.adjust:
+                config = request.adjust(config)._replace(profiles=())
+            layout = self._resolve(config, topology, ledger)
+            if self.moment and not request.adjust:
+                layout = layout._replace(absent=(*layout.absent, *self.moment.absent))
+            layout = layout.without(released_kinds(pauses))
         # Only these have anything to set or to release, so no other kind's code is imported.
         self.named_kinds = ALL_KINDS & {key.kind for key in ledger.entries}
         self.named_kinds |= config.kinds if self.config else frozenset()
         now, ids = machine.clock.now(), request.container_ids
         self.context = Context(layout, topology, ledger, now, {}, ids, request.engine_enforces)
         governed = ALL_KINDS - skipped_kinds(pauses)
-        is_edited = any(ledger.applied.get(kind) != layout.digest for kind in governed)
-        if request.runner == DAEMON and is_edited:
+        stale = {k for k in governed if ledger.applied.get(k) != layout.stamp(k)}
+        is_edited = any(not layout.is_same_file(ledger.applied.get(kind, "")) for kind in stale)
+        if request.is_daemons and is_edited:
             # Part of an edit would leave the host between two configs.
             self.kinds = ALL_KINDS
             self.context = self.context._replace(container_ids=None)
         elif ids is not None and self.kinds & self.named_kinds & FOLLOWING_KINDS:
             # A new container can make a named slice mixed, and that slice must then be widened.
             self.kinds |= BIRTH_KINDS
+        elif ids is None and request.is_daemons:
+            self.kinds |= stale  # a profile has switched, and a slow kind must not wait its turn
         self.plans: dict[Control, Plan] = {}
 
     def _resolve(self, config: Config, topology: Topology, ledger: Ledger) -> Layout:
@@ -78,7 +99,9 @@ class Survey:
         except Unplaceable as error:
             self.placed = False
             absent = tuple(Absence(LANE_KINDS, problem) for problem in error.problems)
-            return Layout(config.digest, sections=config.sections, absent=absent)
+            return Layout(
+                config.digest, sections=config.sections, absent=absent, switches=config.switches
+            )
         except Refused as error:
             # So that the operator sees every problem at once.
             more = review(Inquiry(self.machine, config, (), topology, ledger), self.kinds).refusals

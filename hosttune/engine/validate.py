@@ -3,7 +3,7 @@
 from hosttune.config.load import in_file_order
 from hosttune.config.model import Config
 from hosttune.control import Inquiry
-from hosttune.engine.inputs import known_topology, resolve_on, review
+from hosttune.engine.inputs import in_force, known_topology, resolve_on, review
 from hosttune.engine.store import Store
 from hosttune.errors import HosttuneError, Refused
 from hosttune.layout.model import NOTHING
@@ -14,6 +14,7 @@ def validate_on(machine: Machine, config: Config) -> None:
     ledger = Store(machine).ledger
     topology = known_topology(machine, ledger)
     try:
+        config = in_force(machine, config, ledger)
         layout = resolve_on(machine, config, topology, ledger)
         problems = [absence.problem for absence in layout.absent]
     except HosttuneError as error:

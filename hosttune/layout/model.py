@@ -46,6 +46,15 @@ class Layout(NamedTuple):
     sections: Mapping[str, Any] = {}  # by kind, as in the config
     absent: tuple[Absence, ...] = ()
     released: frozenset[str] = frozenset()
+    switches: Mapping[str, str] = {}  # by kind, a mark of the profiles that have changed it
+
+    def stamp(self, kind: str) -> str:
+        """What the ledger remembers of the layout for this kind."""
+        return f"{self.digest}+{self.switches[kind]}" if kind in self.switches else self.digest
+
+    def is_same_file(self, stamp: str) -> bool:
+        """Whether that stamp differs at most by its profiles."""
+        return stamp.partition("+")[0] == self.digest
 
     def lane(self, name: str) -> Lane | None:
         """A former name finds its lane too."""
@@ -72,6 +81,7 @@ class Layout(NamedTuple):
             sections=_less(self.sections, kinds),
             absent=tuple(absence for absence in self.absent if absence.kinds - released),
             released=released,
+            switches=_less(self.switches, kinds),
         )
 
 

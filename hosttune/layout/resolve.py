@@ -41,7 +41,9 @@ def resolve(config: Config, topology: Topology, facts: Facts) -> Resolution:
             what += ", so its tenants are left alone"
             problem = Problem(what, "bring one online, or move the lane", own.extent_place)
             absent.append(Absence(LANE_KINDS, problem))
-    layout = Layout(config.digest, tuple(lanes), config.sections, tuple(absent))
+    layout = Layout(
+        config.digest, tuple(lanes), config.sections, tuple(absent), switches=config.switches
+    )
     return Resolution(layout, refusals, placement.unknowns)
 
 

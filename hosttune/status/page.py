@@ -9,6 +9,7 @@ from rich.text import Text
 from hosttune.errors import listed, printable
 from hosttune.layout.model import Lane
 from hosttune.machine.ports import CPUS
+from hosttune.profiles import lines as profile_lines
 from hosttune.quantities import format_duration
 from hosttune.status import reading as states
 from hosttune.status.core_map import Mark, core_map, lane_marks, legend
@@ -41,7 +42,7 @@ def page(status: Status, console: Console) -> Iterator[Text]:
         yield from _lane_heading(console, lane, marks[lane.name])
         yield from _table(console, [*_lane_rows(status, lane)], indent=4)
     below = [row for part in status.parts for row in part.rows]
-    for rows in (below, [*_health_rows(status)]):
+    for rows in (below, [*_profile_rows(status)], [*_health_rows(status)]):
         if rows:
             yield Text()
             yield from _table(console, rows)
@@ -100,6 +101,16 @@ def _lane_rows(status: Status, lane: Lane) -> Iterator[Row]:
     yield from (
         (OUT_OF_PLACE, BAD, f"{listed(names, MOST_NAMES)}: {how}") for how, names in astray.items()
     )
+
+
+def _profile_rows(status: Status) -> Iterator[Row]:
+    if not (moment := status.report.moment):
+        return
+    for standing in moment.standings:
+        name, why = standing.profile.name, profile_lines.reason(standing, moment.time)
+        is_on = name in moment.on
+        yield f"profile {profile_lines.STATES[is_on]}", GOOD if is_on else "", f"{name}: {why}"
+    yield "next switch", "", profile_lines.next_switch(moment)
 
 
 def _health_rows(status: Status) -> Iterator[Row]:

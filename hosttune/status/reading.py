@@ -48,9 +48,9 @@ class Status(NamedTuple):
         return [part.lanes[lane.name] for part in self.parts if lane.name in part.lanes]
 
 
-def read_status(machine: Machine, config_path: str) -> Status:
+def read_status(machine: Machine, config_path: str, at: float | None = None) -> Status:
     """What the config does not need and cannot be read becomes a note, never a failure."""
-    report, survey = preview(machine, Request(config_path))
+    report, survey = preview(machine, Request(config_path, at=at))
     differences = [line.change for line in report.lines]
     parts = [part for kind in load_all() if (part := kind.status(survey, differences))]
     report.notes += (note for part in parts for note in part.notes)

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from hosttune.config.load import digest_of, parse_config, read_config, validation_mark
 from hosttune.config.model import Config
 from hosttune.engine.apply import Pass, apply
+from hosttune.engine.inputs import in_force
 from hosttune.engine.pause import (
     SWEEP_PATH,
     active_pauses,
@@ -39,8 +40,10 @@ class SweptHost:
     def __init__(self, machine: Machine, config_path: str, target: Target, log: Log) -> None:
         self.machine, self.config_path, self.target, self.log = machine, config_path, target, log
         self.text = read_config(config_path)
-        is_valid = Store(machine).ledger.header.validated == validation_mark(digest_of(self.text))
-        self.config = parse_config(self.text, config_path, is_valid)
+        ledger = Store(machine).ledger
+        is_valid = ledger.header.validated == validation_mark(digest_of(self.text))
+        # Profiles stay as they are now, or the steps could not be compared.
+        self.config = in_force(machine, parse_config(self.text, config_path, is_valid), ledger)
 
     def validate(self, settings: Sequence[Setting]) -> None:
         """Writes nothing, and refuses all the wrong steps together."""

@@ -1,6 +1,6 @@
 """Each file in etc/examples, applied to a recording of the machine that it describes."""
 
-from hosttune.data.workstation import container
+from hosttune.data.workstation import container, workstation
 from hosttune.machine.sysfs import EFFICIENCY_CPUS
 from tests.fast.box import ROOT, Box
 from tests.fast.machines import machine
@@ -93,3 +93,14 @@ def test_intel_hybrid_desktop_on_a_real_one(capture, tmp_path):
     box = applied(tmp_path, "intel-hybrid-desktop", recording, ["buildx_buildkit_ci0"])
     assert (box.runs_on("user.slice"), box.runs_on("buildx_buildkit_ci0")) == ("0-7", "8-15")
     assert box.policies() == {4_800_000: "0-7", 3_000_000: "8-15"}
+
+
+def test_quiet_by_day(tmp_path):
+    recording = workstation()
+    chip = "/sys/class/hwmon/hwmon0"
+    recording.files.update({f"{chip}/name": "k10temp", f"{chip}/temp1_input": "60000"})
+    box = Box(tmp_path, recording, (EXAMPLES / "quiet-by-day.yaml").read_text())
+    for moment, khz, watts in [("10:00", 3_500_000, 400), ("22:00", 4_500_000, 500)]:
+        box.apply("--at", f"2027-01-04 {moment}")
+        assert box.policies()[khz] == "4-15,20-31" and box.gpus() == [(watts, True)] * 2
+    assert box.policies("scaling_min_freq")[3_000_000] == "0-3,16-19"

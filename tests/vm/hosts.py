@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from tests.vm.guest import CPUFREQ, LAB, PEAK_KHZ
 
 PYTHON = "/opt/hosttune/bin/python"
+TEMPERATURE = "/sys/module/labpower/parameters/temperature"
 CAP_KHZ = 4_500_000
 # What makes a container look as if NVIDIA's hook had given it the GPUs.
 LEGACY_GPU = ("--runtime=nvidia", "--env=NVIDIA_VISIBLE_DEVICES=all")
@@ -70,3 +71,15 @@ def between_passes(guest):
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as holder:
         assert holder.stdout.readline() == b"held\n"
         yield
+
+
+def when_the_cap_is(guest, khz, first="", seconds=150):
+    """The guest's time at the start, and when the kernel showed this cap."""
+    start, end = guest.sh(
+        f"start=$EPOCHREALTIME; {first}\n"
+        f"until read -r khz <{CPUFREQ}/policy7/scaling_max_freq; ((khz == {khz})); do\n"
+        f"  ((SECONDS < {seconds})) || {{ echo the cap is $khz >&2; exit 1; }}; sleep 0.2\n"
+        "done; echo $start $EPOCHREALTIME",
+        timeout=seconds + 60,
+    ).stdout.split()
+    return float(start), float(end)

@@ -10,12 +10,13 @@ from hosttune.kind import Kind
 from hosttune.kinds import FREQUENCY
 from hosttune.settings.cpufreq import offline, refusals
 from hosttune.settings.cpufreq.caps import Caps
-from hosttune.settings.cpufreq.config import BOOST, clocks, read_clocks
+from hosttune.settings.cpufreq.config import BOOST, UNSET, Clocks, clocks, read_clocks
 from hosttune.settings.cpufreq.files import snapshot_paths
+from hosttune.settings.cpufreq.model import FLOOR
 from hosttune.settings.cpufreq.modes import PolicyModes
 
 if TYPE_CHECKING:
-    from collections.abc import Callable, Iterable, Mapping, Sequence
+    from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 
     from hosttune.change import Change, Outcome, Remark
     from hosttune.config.build import Builder
@@ -37,6 +38,10 @@ class Frequency(Kind):
     def read_lane(self, reader: Builder, fields: Mapping[str, Node]) -> object:
         return read_clocks(reader, fields)
 
+    def overlay_lane(self, base: object | None, patch: object, keys: Collection[str]) -> object:
+        assert isinstance(base, Clocks | None)
+        return (base or UNSET)._replace(**{key: getattr(patch, key) for key in keys})
+
     def judge(self, inquiry: Inquiry) -> Verdict:
         verdict = refusals.judge(inquiry)
         if not _names_boost(inquiry.config.lanes):
@@ -46,19 +51,26 @@ class Frequency(Kind):
         more = boost.judge(inquiry)
         return Verdict([*verdict.refusals, *more.refusals], [*verdict.absent, *more.absent])
 
-    def review(self, inquiry: Inquiry) -> Verdict:
+    def review(self, inquiry: Inquiry) -> Verdict | None:
+        if not any(policy.steps for policy in inquiry.topology.policies):
+            return None
         from hosttune.settings.cpufreq import boost
 
         return Verdict(absent=[*refusals.unbound_caps(boost.as_configured(inquiry))])
 
     def controls(self, machine: Machine, context: Context) -> Sequence[Control]:
-        modes = PolicyModes(machine, context)
-        if not _names_boost(context.layout.lanes) and not _holds_boost(context.ledger):
-            return [modes, Caps(machine, context)]
-        from hosttune.settings.cpufreq.boost import Boost
+        controls: list[Control] = [PolicyModes(machine, context)]
+        lanes, boost = context.layout.lanes, None
+        if _names_boost(lanes) or _holds(context.ledger, BOOST):
+            from hosttune.settings.cpufreq.boost import Boost
 
-        boost = Boost(machine, context)
-        return [modes, boost, Caps(machine, context, boost)]
+            controls.append(boost := Boost(machine, context))
+        controls.append(Caps(machine, context, boost))
+        if any(clocks(lane).floor for lane in lanes) or _holds(context.ledger, FLOOR):
+            from hosttune.settings.cpufreq.floors import Floors
+
+            controls.append(Floors(machine, context))  # last, so that it rises after its cap
+        return controls
 
     def defers(
         self,
@@ -90,7 +102,9 @@ class Frequency(Kind):
         return recovery.recover(loss._replace(named=boost.recover(loss.named)))
 
     def snapshot_paths(self, files: Files) -> Iterable[str]:
-        return snapshot_paths(files)
+        from hosttune.machine import thermometers
+
+        return [*snapshot_paths(files), *thermometers.cpu_paths(files)]
 
     def recorded_write(
         self, files: Files, topology: Callable[[], Topology], path: str, text: str
@@ -105,11 +119,15 @@ class Frequency(Kind):
         return lines.status(situation, differences)
 
     def propose(self, machine: Machine, topology: Topology) -> Proposals:
-        from hosttune.settings.cpufreq import boost, lines
+        from hosttune.settings.cpufreq import boost, floors, lines
 
         caps = lines.propose(machine, topology)
         return caps._replace(
-            for_lane=lambda lane: [*caps.for_lane(lane), *boost.propose(lane, topology)]
+            for_lane=lambda lane: [
+                *caps.for_lane(lane),
+                *floors.propose(machine.files, lane, topology),
+                *boost.propose(lane, topology),
+            ]
         )
 
     def checks(self) -> Mapping[str, Callable[[Exam], Answers]]:
@@ -121,18 +139,22 @@ class Frequency(Kind):
         from hosttune.settings.cpufreq import lines
 
         yield from lines.gauges(ledger)
-        if _holds_boost(ledger):
+        if _holds(ledger, BOOST):
             from hosttune.settings.cpufreq import boost
 
             yield boost.gauge(ledger)
+        if _holds(ledger, FLOOR):
+            from hosttune.settings.cpufreq import floors
+
+            yield floors.gauge(ledger)
 
 
 def _names_boost(lanes: Iterable[Lane | LaneConfig]) -> bool:
     return any(clocks(lane).boost is not None for lane in lanes)
 
 
-def _holds_boost(ledger: Ledger) -> bool:
-    return any(key.setting == BOOST for key in ledger.entries)
+def _holds(ledger: Ledger, setting: str) -> bool:
+    return any(key.setting == setting for key in ledger.entries)
 
 
 KIND = Frequency()

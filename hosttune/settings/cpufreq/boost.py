@@ -19,7 +19,6 @@ from hosttune.machine.ports import Files, read_number
 from hosttune.machine.sysfs import CPUFREQ, INTEL_PSTATE, policy_path, read_release
 from hosttune.settings.cpufreq.config import BOOST, clocks, with_clocks
 from hosttune.settings.cpufreq.offline import offline_entries
-from hosttune.settings.cpufreq.refusals import was_applied
 from hosttune.topology import Policy, Topology
 from hosttune.views import ConfigLine, Gauge, ProposedLane
 
@@ -185,7 +184,7 @@ def _settle(plan: Plan, change: Change, is_needed: bool) -> None:
 def judge(inquiry: Inquiry) -> Verdict:
     """A config that once applied is not refused, or a change of driver would cost it its caps."""
     problems = [*_problems(inquiry)]
-    if not was_applied(inquiry):
+    if not inquiry.is_applied:
         return Verdict(refusals=problems)
     return Verdict(absent=[p._replace(what=f"{p.what}, so boost is skipped") for p in problems])
 

@@ -23,15 +23,11 @@ from hosttune.settings.cpufreq.files import (
 )
 from hosttune.settings.cpufreq.model import CAP, Platform
 from hosttune.settings.cpufreq.offline import offline_entries
+from hosttune.settings.cpufreq.settling import settled_readings
 from hosttune.topology import Policy
 
 if TYPE_CHECKING:
     from hosttune.settings.cpufreq.boost import Boost
-
-# The kernel applies a request later, from a work queue, and promises no bound.
-SETTLE_SECONDS = 3.0
-HELD_SETTLE_SECONDS = 0.5
-POLL_SECONDS = 0.01
 
 
 class Caps(Control):
@@ -150,23 +146,16 @@ class Caps(Control):
         return errors
 
     def read(self, changes: Sequence[Change], errors: Errors) -> list[Outcome]:
-        clock, readings = self.machine.clock, {}
-        waiting = [change for change in changes if change.key not in errors]
-        all_held = all(change.entry.noted for change in waiting)
-        deadline = clock.monotonic() + (HELD_SETTLE_SECONDS if all_held else SETTLE_SECONDS)
-        while waiting:
-            is_last = clock.monotonic() >= deadline
-            for change in waiting:
-                readings[change.key] = read_cap(self.machine.files, change.key.target)
-            waiting = [change for change in waiting if self._is_off(change, readings[change.key])]
-            if is_last or not waiting:
-                break
-            clock.sleep(POLL_SECONDS)
+        readings = settled_readings(
+            self.machine.clock,
+            [change for change in changes if change.key not in errors],
+            lambda change: read_cap(self.machine.files, change.key.target),
+            self._is_off,
+        )
         return [self._outcome(c, readings.get(c.key), errors.get(c.key, "")) for c in changes]
 
-    def _is_off(self, change: Change, reading: int | None) -> bool:
-        policy = self.policies[change.key.target]
-        return reading is not None and _excess(policy, request_of(change), reading) != 0
+    def _is_off(self, change: Change, reading: int) -> bool:
+        return _excess(self.policies[change.key.target], request_of(change), reading) != 0
 
     def _outcome(self, change: Change, reading: int | None, error: str) -> Outcome:
         policy, request = self.policies[change.key.target], request_of(change)

@@ -11,7 +11,8 @@ from hosttune.config.model import LaneConfig
 from hosttune.errors import BadValue, quoted
 from hosttune.kinds import FREQUENCY
 from hosttune.layout.model import Lane
-from hosttune.quantities import parse_frequency
+from hosttune.quantities import format_frequency, parse_frequency
+from hosttune.settings.cpufreq.model import CAP, FLOOR
 from hosttune.topology import Policy
 
 BOOST = "boost"
@@ -24,6 +25,13 @@ class Clocks(NamedTuple):
     governor: str | None = None
     energy_preference: str | None = None
     boost: bool | None = None
+    min_frequency: int | None = None
+
+    @property
+    def floor(self) -> int | None:
+        """Where a profile leaves the floor above the cap, the cap wins."""
+        floor, cap = self.min_frequency, self.max_frequency
+        return min(floor, cap) if floor and cap else floor
 
     @property
     def sets_modes(self) -> bool:
@@ -48,15 +56,20 @@ def with_clocks(lane: LaneConfig, own: Clocks) -> LaneConfig:
 
 
 def read_clocks(reader: Builder, fields: Mapping[str, Node]) -> Clocks:
-    return Clocks(
-        max_frequency=reader.value(fields.get("max_frequency"), _cap),
+    own = Clocks(
+        max_frequency=reader.value(fields.get(CAP), _frequency),
+        min_frequency=reader.value(fields.get(FLOOR), _frequency),
         governor=reader.value(fields.get("governor"), _governor),
         energy_preference=reader.value(fields.get("energy_preference"), _energy_preference),
         boost=reader.value(fields.get("boost"), _boost),
     )
+    if own.floor and own.floor != own.min_frequency:
+        what = f"the floor is above the cap of {format_frequency(own.floor)}"
+        reader.refuse(fields[FLOOR].place, what, f"lower it, or raise {CAP}")
+    return own
 
 
-def _cap(text: str) -> int | None:
+def _frequency(text: str) -> int | None:
     return None if text.lower() == "none" else parse_frequency(text)
 
 
@@ -67,13 +80,13 @@ def _boost(text: str) -> bool | None:
         raise BadValue(error.what, "write true, false or none") from None
 
 
-def _governor(text: str) -> str:
+def _governor(text: str) -> str | None:
     if not re.fullmatch("[a-z0-9_-]{1,32}", text.lower()):
         raise BadValue(f"{quoted(text)} is not a name", "write, say, performance")
-    return text.lower()
+    return None if text.lower() == "none" else text.lower()
 
 
-def _energy_preference(text: str) -> str:
+def _energy_preference(text: str) -> str | None:
     if text.lower() == "default":
         what = "default reads back under another name, so it cannot be checked"
         raise BadValue(what, "name the preference, such as balance_performance")

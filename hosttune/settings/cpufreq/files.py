@@ -18,6 +18,7 @@ from hosttune.topology import INTEL_DRIVERS, PERFORMANCE, Policy, Topology
 
 MAX_PERF_PCT = f"{INTEL_PSTATE}/max_perf_pct"
 CAP_FILE = "scaling_max_freq"
+FLOOR_FILE = "scaling_min_freq"
 GOVERNOR_FILE = "scaling_governor"
 PREFERENCE_FILE = "energy_performance_preference"
 GOVERNORS_FILE = "scaling_available_governors"
@@ -31,7 +32,7 @@ _POLICY_FILES = (
     "scaling_driver",
     "cpuinfo_min_freq",
     "cpuinfo_max_freq",
-    "scaling_min_freq",
+    FLOOR_FILE,
     CAP_FILE,
     "scaling_available_frequencies",
     "scaling_boost_frequencies",

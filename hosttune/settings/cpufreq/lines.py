@@ -14,7 +14,7 @@ from hosttune.quantities import format_frequency, rounded_clock
 from hosttune.settings.cpufreq.binding import can_hold, outside_limits, percent_limit
 from hosttune.settings.cpufreq.config import clocks
 from hosttune.settings.cpufreq.files import UNCAPPED, read_limits, read_platform
-from hosttune.settings.cpufreq.model import CAP, PREFERENCE
+from hosttune.settings.cpufreq.model import CAP, FLOOR, PREFERENCE
 from hosttune.topology import Policy, Topology
 from hosttune.views import (
     BAD,
@@ -29,7 +29,7 @@ from hosttune.views import (
     StatusPart,
 )
 
-_JSON_NAMES = {CAP: "max_frequency_khz"}
+_JSON_NAMES = {CAP: "max_frequency_khz", FLOOR: "min_frequency_khz"}
 _LABELS = {PREFERENCE: "energy"}
 _SWITCH_WORDS = {True: "on", False: "off"}
 
@@ -51,10 +51,11 @@ def status(situation: Situation, differences: Sequence[Change]) -> StatusPart:
         own, policies = clocks(lane), [p for p in topology.policies if p.cpus & lane.cpus]
         odd = _odd_limits(lane, policies, limits, changing)
         is_held |= bool(odd)
+        values = own._replace(min_frequency=own.floor)._asdict()
         lanes[lane.name] = LaneStatus(
             first_rows=[*_cap_rows(lane, policies, odd, platform.max_perf_pct)],
             rows=[*_other_rows(lane, differences)],
-            fields={_JSON_NAMES.get(key, key): value for key, value in own._asdict().items()},
+            fields={_JSON_NAMES.get(key, key): value for key, value in values.items()},
         )
     return StatusPart(
         lanes=lanes,
@@ -106,8 +107,12 @@ def _peak(policies: Sequence[Policy], percent: int) -> str:
 
 
 def _other_rows(lane: Lane, differences: Sequence[Change]) -> Iterator[Row]:
-    for key, value in clocks(lane)._asdict().items():
-        if key != CAP and value is not None:
+    own = clocks(lane)
+    if own.floor:
+        why = ", as the cap is below its own value" if own.floor != own.min_frequency else ""
+        yield "floor", "", format_frequency(own.floor) + why
+    for key, value in own._asdict().items():
+        if key not in (CAP, FLOOR) and value is not None:
             yield _LABELS.get(key, key), "", _SWITCH_WORDS.get(value, str(value))
     for change in differences:
         cpus = change.cpus & lane.cpus

@@ -8,7 +8,8 @@ POWERSAVE = "powersave"
 GOVERNORS = (PERFORMANCE, POWERSAVE, "schedutil", "ondemand", "conservative", "userspace")
 PREFERENCES = (PERFORMANCE, "balance_performance", "balance_power", "power")
 
-CAP, GOVERNOR, PREFERENCE = "max_frequency", "governor", "energy_preference"
+CAP, FLOOR = "max_frequency", "min_frequency"
+GOVERNOR, PREFERENCE = "governor", "energy_preference"
 
 
 class Modes(NamedTuple):

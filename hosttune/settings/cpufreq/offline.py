@@ -15,7 +15,7 @@ def offline_entries(context: Context, settings: Collection[str]) -> dict[Key, En
     """They get this layout's digest, so that a change on their return has the cause `hardware`."""
     online = {policy.name for policy in context.topology.policies}
     return {
-        key: entry._replace(layout=context.layout.digest)
+        key: entry._replace(layout=context.layout.stamp(FREQUENCY))
         for key, entry in context.ledger.of_kind(FREQUENCY)
         if key.setting in settings and key.target not in online
     }

@@ -11,19 +11,21 @@ from hosttune.machine.ports import Files, read_number, read_text
 from hosttune.settings.cpufreq.config import BOOST
 from hosttune.settings.cpufreq.files import (
     CAP_FILE,
+    FLOOR_FILE,
     GOVERNOR_FILE,
     GOVERNORS_FILE,
     MAX_PERF_PCT,
     PREFERENCE_FILE,
     PREFERENCES_FILE,
     UNCAPPED,
+    read_cap,
     read_firmware_limit,
     read_modes,
 )
 from hosttune.settings.cpufreq.model import PREFERENCES, Modes
 from hosttune.topology import INTEL_DRIVERS, PERFORMANCE, Policy, Topology
 
-_WRITABLE = (CAP_FILE, GOVERNOR_FILE, PREFERENCE_FILE, BOOST)
+_WRITABLE = (CAP_FILE, FLOOR_FILE, GOVERNOR_FILE, PREFERENCE_FILE, BOOST)
 
 _FIRMWARE_PREFERENCE = "balance_performance"  # a recording does not hold the firmware's own
 
@@ -46,7 +48,13 @@ def written(
 
 def _in_policy(files: Files, policy: Policy, file: str, text: str) -> dict[str, str]:
     if file == CAP_FILE:
-        return {file: str(_cap(files, policy, text))}
+        cap = _cap(files, policy, _request(file, text))
+        floor = read_number(files, sysfs.policy_path(policy.name, FLOOR_FILE)) or 0
+        return dict.fromkeys([file, FLOOR_FILE] if floor > cap else [file], str(cap))
+    if file == FLOOR_FILE:
+        request = max(_request(file, text), policy.floor)
+        step = min((step for step in policy.steps if step >= request), default=request)
+        return {file: str(min(step, read_cap(files, policy.name) or policy.ceiling))}
     if file == BOOST:
         if text not in ("0", "1") or read_number(files, f"{sysfs.CPUFREQ}/{BOOST}") == 0:
             raise _refusal(file, errno.EINVAL)
@@ -66,10 +74,14 @@ def _main_boost(files: Files, topology: Topology, path: str, text: str) -> dict[
     return dict.fromkeys([path, *flipped], text)
 
 
-def _cap(files: Files, policy: Policy, text: str) -> int:
+def _request(file: str, text: str) -> int:
     # The kernel narrows the number to 32 bits, and takes no negative one.
     if not re.fullmatch("[0-9]{1,19}", text) or (request := int(text) % 2**32) > UNCAPPED:
-        raise _refusal(CAP_FILE, errno.EINVAL)
+        raise _refusal(file, errno.EINVAL)
+    return request
+
+
+def _cap(files: Files, policy: Policy, request: int) -> int:
     firmware = read_firmware_limit(files, policy.name)
     if firmware and firmware < max(policy.steps, default=0):
         request = min(request, firmware)

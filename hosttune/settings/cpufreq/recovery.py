@@ -7,7 +7,7 @@ from hosttune.ledger import Entry, Key
 from hosttune.machine.ports import read_text
 from hosttune.machine.sysfs import CPUFREQ, policy_path
 from hosttune.settings.cpufreq.config import Clocks, clocks, with_clocks
-from hosttune.settings.cpufreq.model import CAP, GOVERNOR, PREFERENCE
+from hosttune.settings.cpufreq.model import CAP, FLOOR, GOVERNOR, PREFERENCE
 from hosttune.settings.cpufreq.modes import FILES, FORGOTTEN
 from hosttune.settings.cpufreq.offline import offline_policies
 from hosttune.topology import PERFORMANCE, Topology
@@ -16,9 +16,11 @@ from hosttune.views import Loss, Recovered
 
 def loosen(config: Config, merged: Config, topology: Topology) -> Config:
     """Any cap makes a pass take every policy, and the hardware minimum is always accepted."""
-    has_cap = any(clocks(lane).max_frequency for lane in config.lanes)
-    floor = max((policy.floor for policy in topology.policies), default=None)
-    own = Clocks(max_frequency=floor if has_cap else None)
+    lowest = max((policy.floor for policy in topology.policies), default=None)
+    own = Clocks(
+        max_frequency=lowest if _names(config, CAP) else None,
+        min_frequency=lowest if _names(config, FLOOR) else None,
+    )
     return merged._replace(lanes=tuple(with_clocks(lane, own) for lane in merged.lanes))
 
 
@@ -43,7 +45,17 @@ def recover(loss: Loss) -> Recovered:
     if not loss.is_placed and any(clocks(lane).sets_modes for lane in lanes):
         message = f"governors and energy preferences are not released, {FORGOTTEN}"
         failures.append(Remark(FREQUENCY, message))
-    if any(clocks(lane).max_frequency for lane in lanes):
-        for name in offline_policies(loss.topology).keys() & {*loss.machine.files.list(CPUFREQ)}:
-            entries[Key(FREQUENCY, CAP, name)] = Entry(pending=CONFIG)
+    if loss.config and loss.is_certain:
+        names = offline_policies(loss.topology).keys() & {*loss.machine.files.list(CPUFREQ)}
+        # Nothing says any more which profiles were on.
+        names |= {policy.name for policy in loss.topology.policies if loss.config.profiles}
+        for limit in (limit for limit in (CAP, FLOOR) if _names(loss.config, limit)):
+            for name in names:
+                entries.setdefault(Key(FREQUENCY, limit, name), Entry(pending=CONFIG))
     return Recovered(entries, failures)
+
+
+def _names(config: Config, limit: str) -> bool:
+    patches = (patch for profile in config.profiles for patch in profile.lanes.values())
+    own = [*map(clocks, config.lanes), *(patch.settings.get(FREQUENCY) for patch in patches)]
+    return any(getattr(each, limit) for each in own if each)

@@ -13,11 +13,20 @@ from hosttune.quantities import format_frequency
 from hosttune.settings.cpufreq.binding import cannot_bind
 from hosttune.settings.cpufreq.config import Clocks, clocks
 from hosttune.settings.cpufreq.files import read_modes
-from hosttune.settings.cpufreq.model import CAP, GOVERNOR, GOVERNORS, PREFERENCE, PREFERENCES, Modes
+from hosttune.settings.cpufreq.model import (
+    CAP,
+    FLOOR,
+    GOVERNOR,
+    GOVERNORS,
+    PREFERENCE,
+    PREFERENCES,
+    Modes,
+)
 from hosttune.topology import PERFORMANCE, Policy, Topology
 
 # The threads of a core share one clock, so a limit on one thread alone would not bind.
 _OF_A_CORE = [key for key in Clocks._fields if key not in (GOVERNOR, PREFERENCE)]
+_NOUNS = {CAP: "cap", FLOOR: "floor"}
 
 
 def judge(inquiry: Inquiry) -> Verdict:
@@ -29,11 +38,12 @@ def judge(inquiry: Inquiry) -> Verdict:
         policies = [
             *{policy_of[c].name: policy_of[c] for c in lane.cpus if c in policy_of}.values()
         ]
-        refusals += _cap_below_minimum(lane, config, policies)
-        # Boost that was off may have hidden the peak from the pass that first applied this file.
-        (absent if was_applied(inquiry) else refusals).extend(
-            _cap_above_peak(lane, config, policies)
-        )
+        for limit in _NOUNS:
+            refusals += _below_minimum(limit, config, policies)
+            # Boost that was off may have hidden the peak from the pass that first applied the file.
+            (absent if inquiry.is_applied else refusals).extend(
+                _above_peak(limit, lane, config, policies)
+            )
         for policy in policies if clocks(lane).sets_modes else ():
             modes = read_modes(inquiry.machine.files, policy.name)
             keys = (Key(FREQUENCY, setting, policy.name) for setting in (GOVERNOR, PREFERENCE))
@@ -66,17 +76,12 @@ def _no_driver(lane: Lane, config: LaneConfig, cpus: CpuSet) -> Iterator[Problem
             yield Problem(f"CPUs {cpus} have no cpufreq driver", fix, config.places[setting])
 
 
-def was_applied(inquiry: Inquiry) -> bool:
-    """The mark outlasts a reboot, which is how a driver's mode most often changes."""
-    return inquiry.ledger.header.validated.endswith(inquiry.config.digest)
-
-
 def _was_offered(inquiry: Inquiry, lane: Lane, key: Key) -> bool:
     """A change of the driver's mode must not cost the host its caps and pins."""
     value, ledger = getattr(clocks(lane), key.setting), inquiry.ledger
     was_set = key in ledger.entries and ledger.entries[key].wanted == value
     is_known = value in (GOVERNORS if key.setting == GOVERNOR else PREFERENCES)
-    return is_known and (was_set or was_applied(inquiry))
+    return is_known and (was_set or inquiry.is_applied)
 
 
 def _split_groups(
@@ -109,24 +114,25 @@ def _split_groups(
                 yield Problem(what, fix, configs[lane.name].places[setting])
 
 
-def _cap_below_minimum(
-    lane: Lane, config: LaneConfig, policies: Sequence[Policy]
-) -> Iterator[Problem]:
-    cap, floor = clocks(lane).max_frequency, max((policy.floor for policy in policies), default=0)
-    if cap and cap < floor:
-        what = f"{format_frequency(cap)} is below the hardware minimum"
-        yield Problem(what, f"write {format_frequency(floor)} or more", config.places[CAP])
+def _below_minimum(limit: str, config: LaneConfig, policies: Sequence[Policy]) -> Iterator[Problem]:
+    khz, lowest = getattr(clocks(config), limit), max((p.floor for p in policies), default=0)
+    if khz and khz < lowest:
+        what = f"{format_frequency(khz)} is below the hardware minimum"
+        yield Problem(what, f"write {format_frequency(lowest)} or more", config.places[limit])
 
 
-def _cap_above_peak(
-    lane: Lane, config: LaneConfig, policies: Sequence[Policy]
+def _above_peak(
+    limit: str, lane: Lane, config: LaneConfig, policies: Sequence[Policy]
 ) -> Iterator[Problem]:
-    cap, peak = clocks(lane).max_frequency, max((policy.peak for policy in policies), default=0)
+    khz, peak = getattr(clocks(lane), limit), max((policy.peak for policy in policies), default=0)
     peak_is_known = not lane.offline and all(policy.boost is not False for policy in policies)
-    if cap and policies and cap > peak and peak_is_known:
-        what = f"{format_frequency(cap)} is above the peak of every core in the lane"
-        fix = f"write {format_frequency(peak)} or less, or remove the cap"
-        yield Problem(what, fix, config.places[CAP])
+    if limit == FLOOR and policies and all(policy.steps for policy in policies):
+        # Above a table's top step only the hardware's boost goes, which nothing can ask for.
+        peak = max(max(policy.steps) for policy in policies)
+    if khz and policies and khz > peak and peak_is_known:
+        what = f"{format_frequency(khz)} is above the peak of every core in the lane"
+        fix = f"write {format_frequency(peak)} or less, or remove the {_NOUNS[limit]}"
+        yield Problem(what, fix, config.places[limit])
 
 
 def _modes_not_offered(

@@ -1,0 +1,74 @@
+"""What people are told of profiles: which are on, why, and until when."""
+
+import time
+from collections.abc import Collection, Iterator
+
+from hosttune.profiles import calendar
+from hosttune.profiles.heat import LEAST_SECONDS
+from hosttune.profiles.moment import Moment, Standing
+from hosttune.quantities import format_duration
+
+STATES = {True: "on", False: "off"}
+
+
+def reason(standing: Standing, now: float) -> str:
+    memory, when = standing.memory, standing.profile.when
+    if memory.hand_at(now):
+        end = _clock_time(memory.until) if memory.until else "`hosttune profile auto` or a reboot"
+        return f"by hand, until {end}"
+    if not when:
+        return "it is only switched by hand"
+    if not calendar.holds(when.minutes, now):
+        return f"outside {when.times}"
+    parts = [f"within {when.times}" if when.times else "", _heat(standing)]
+    return ", and ".join(filter(None, parts))
+
+
+def _heat(standing: Standing) -> str:
+    heat, celsius = standing.profile.heat, standing.reading.celsius
+    if not heat:
+        return ""
+    if celsius is None:
+        return f"the {heat.device}'s temperature is unknown"
+    state = f"the {heat.device} is at {celsius:.0f} °C"
+    if not standing.memory.hot_since:
+        return f"{state}; it comes on above {heat.above:g} °C"
+    if celsius < heat.below:
+        return f"{state}, but it stays on for at least {LEAST_SECONDS} s"
+    return f"{state}; it goes off below {heat.below:g} °C"
+
+
+def switches(moment: Moment, were_on: Collection[str]) -> Iterator[str]:
+    for standing in moment.standings:
+        name = standing.profile.name
+        if (is_on := name in moment.on) != (name in were_on):
+            yield f"profile {name} is {STATES[is_on]}: {reason(standing, moment.time)}"
+
+
+def next_switch(moment: Moment) -> str:
+    if not (at := moment.next_switch):
+        return "none by the clock"
+    names = (s.profile.name for s in moment.standings if s.next_switch(moment.time) == at)
+    what = " and ".join(f"{name} goes {STATES[name not in moment.on]}" for name in names)
+    return f"{what} at {_clock_time(at)} (in {format_duration(at - moment.time)})"
+
+
+def as_json(moment: Moment) -> dict[str, object]:
+    profiles = [
+        {
+            "name": standing.profile.name,
+            "active": standing.profile.name in moment.on,
+            "reason": reason(standing, moment.time),
+            "when": str(standing.profile.when) if standing.profile.when else None,
+            "by_hand": standing.memory.by_hand or None,
+            "until": standing.memory.until or None,
+            "celsius": standing.reading.celsius,
+            "next_switch": standing.next_switch(moment.time),
+        }
+        for standing in moment.standings
+    ]
+    return {"profiles": profiles, "next_switch": moment.next_switch}
+
+
+def _clock_time(at: float) -> str:
+    return time.strftime("%a %Y-%m-%d %H:%M %Z", time.localtime(at))

@@ -1,0 +1,126 @@
+"""Config + the clock, the sensors and the switches by hand -> the Config that is in force."""
+
+import time
+from collections.abc import Collection, Iterator, Mapping
+from typing import NamedTuple
+
+from hosttune.config.model import Config
+from hosttune.config.profiles import Profile
+from hosttune.config.when import CPU
+from hosttune.errors import Incomplete, Problem, Refused
+from hosttune.layout.model import Absence
+from hosttune.ledger import Ledger
+from hosttune.machine.ports import Machine
+from hosttune.profiles import calendar
+from hosttune.profiles.heat import Reading, hot_since, read_heat
+from hosttune.profiles.memory import ON, Memory, read_memories, write_memories
+
+_CPU_SENSOR_FIX = "load its driver (coretemp or k10temp), or remove the condition"
+_GPU_SENSOR_FIX = "load the card's driver, or remove the condition"
+
+
+class Standing(NamedTuple):
+    """Where one profile stands."""
+
+    profile: Profile
+    memory: Memory
+    reading: Reading
+
+    def is_on(self, moment: float) -> bool:
+        if by_hand := self.memory.hand_at(moment):
+            return by_hand == ON
+        return calendar.holds(self._minutes, moment)
+
+    def next_switch(self, moment: float) -> float | None:
+        """As far as the clock decides it: temperatures are taken to stay as they are."""
+        if not self.memory.hand_at(moment):
+            return calendar.next_edge(self._minutes, moment)
+        if not (until := self.memory.until):
+            return None
+        return until if self.is_on(until) != self.is_on(moment) else self.next_switch(until)
+
+    @property
+    def _minutes(self) -> int:
+        when = self.profile.when
+        return when.minutes if when and (self.memory.hot_since or not when.heat) else 0
+
+
+class Moment:
+    """Reads only. Raises Refused where a profile watches a sensor that this machine never had."""
+
+    def __init__(
+        self,
+        machine: Machine,
+        config: Config,
+        ledger: Ledger,
+        at: float | None = None,
+        unread: Collection[str] = (),
+        memories: Mapping[str, Memory] | None = None,
+    ) -> None:
+        """The `unread` devices keep their heat as it was. `memories` stand in for the stored."""
+        time.tzset()  # a daemon outlives a change of the time zone
+        self.machine, self.time = machine, machine.clock.now() if at is None else at
+        self.absent: list[Absence] = []
+        self._stored: Mapping[str, Memory] | None = None
+        try:
+            self._stored = read_memories(machine) if memories is None else memories
+        except Incomplete as error:
+            self.absent.append(Absence(config.profile_kinds, error.problems[0]))
+        devices = {p.heat.device for p in config.profiles if p.heat}.difference(unread)
+        readings = {device: read_heat(machine, device) for device in devices}
+        self.standings = [self._standing(profile, readings) for profile in config.profiles]
+        self.on = [each.profile.name for each in self.standings if each.is_on(self.time)]
+        if refusals := [*self._judge_sensors(ledger.has_applied(config.digest))]:
+            raise Refused(refusals)
+        self.config = in_force(config, self.on)
+
+    def _standing(self, profile: Profile, readings: Mapping[str, Reading]) -> Standing:
+        memory = (self._stored or {}).get(profile.name, Memory())
+        if not memory.hand_at(self.time):
+            memory = Memory(hot_since=memory.hot_since, sensor=memory.sensor)
+        heat = profile.heat
+        if not heat or memory.sensor != heat.device:
+            memory = memory._replace(hot_since=0.0, sensor="")
+        reading = readings.get(heat.device, Reading()) if heat else Reading()
+        if heat and reading.celsius is not None:
+            since = hot_since(heat, memory.hot_since, reading, self.time)
+            memory = memory._replace(hot_since=since, sensor=heat.device)
+        return Standing(profile, memory, reading)
+
+    def _judge_sensors(self, was_applied: bool) -> Iterator[Problem]:
+        """A config that once applied is not refused, or a lost sensor would cost it its pins."""
+        for profile, memory, reading in self.standings:
+            if not profile.heat or not reading.trouble:
+                continue
+            fix = _CPU_SENSOR_FIX if profile.heat.device == CPU else _GPU_SENSOR_FIX
+            if not (reading.has_sensor or memory.sensor or was_applied):
+                yield Problem(reading.trouble, fix, profile.heat.place)
+                continue
+            state = "on" if profile.name in self.on else "off"
+            trouble = reading.trouble if reading.has_sensor else "its sensor has vanished"
+            what = f"the temperature cannot be read, so the profile stays {state}: {trouble}"
+            self.absent.append(Absence(profile.kinds, Problem(what, fix, profile.heat.place)))
+
+    @property
+    def memories(self) -> dict[str, Memory]:
+        return {s.profile.name: s.memory for s in self.standings if s.memory != Memory()}
+
+    def remember(self) -> None:
+        """For the holder of the lock. A damaged file is left, so that it stays loud."""
+        if self._stored is not None and self.memories != self._stored:
+            write_memories(self.machine, self.memories)
+
+    @property
+    def next_switch(self) -> float | None:
+        return min(filter(None, (s.next_switch(self.time) for s in self.standings)), default=None)
+
+
+def in_force(config: Config, on: list[str]) -> Config:
+    """Pure. Later in the file wins."""
+    result, marks = config, dict[str, int]()
+    for number, profile in enumerate(config.profiles):
+        result = profile.over(result, profile.name in on)
+        for kind in profile.kinds if profile.name in on else ():
+            marks[kind] = marks.get(kind, 0) | 1 << number
+    switches = {kind: f"{mark:x}" for kind, mark in marks.items()}
+    return result._replace(plain_lanes=config.lanes, switches=switches)
