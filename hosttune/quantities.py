@@ -1,4 +1,8 @@
-"""Frequencies (kHz), power (mW), sizes (bytes) and durations (s), as people type and read them."""
+"""Quantities as people type and read them.
+
+Frequencies are in kHz, power in mW, sizes in bytes, rates in bytes a second, durations in seconds,
+and shares in hundredths of a percent.
+"""
 
 import re
 
@@ -7,6 +11,7 @@ from hosttune.errors import BadValue, quoted
 # The kernel narrows a cap to 32 bits, so a huge one would wrap round instead of failing.
 HIGHEST_KHZ = 100_000_000
 LONGEST_SECONDS = 366 * 86400
+WHOLE = 10_000  # the share that is 100%
 
 _NUMBER = r"([0-9]{0,15})(?:\.([0-9]{0,15}))?"
 _FREQUENCY_UNITS = {"ghz": 1_000_000, "mhz": 1000, "khz": 1}
@@ -47,6 +52,18 @@ def parse_size(text: str) -> int:
     return _parse(text, _SIZE_UNITS, "write a number with MiB, GiB or TiB, such as 32 GiB")
 
 
+def parse_share(text: str, fix: str = "write a percentage, such as 50%") -> int:
+    share = _parse(text, {"%": WHOLE // 100}, fix, "[a-z%/]*")
+    if not 0 < share <= WHOLE:
+        raise BadValue(f"{quoted(text)} is not above 0% and at most 100%", fix)
+    return share
+
+
+def parse_rate(text: str, fix: str) -> int:
+    units = {f"{name}/s": size for name, size in _SIZE_UNITS.items() if name.endswith("b")}
+    return _parse("/".join(part.strip() for part in text.split("/")), units, fix, "[a-z/]*")
+
+
 def parse_duration(text: str) -> int:
     """One quantity or several: `90s`, `1.5 h`, `1h30m`."""
     fix = "write a number with s, m, h or d, such as 30m"
@@ -57,8 +74,8 @@ def parse_duration(text: str) -> int:
     return seconds
 
 
-def _parse(text: str, units: dict[str, int], fix: str) -> int:
-    match = re.fullmatch(_NUMBER + " ?([a-z]*)", " ".join(text.lower().split()))
+def _parse(text: str, units: dict[str, int], fix: str, unit_shape: str = "[a-z]*") -> int:
+    match = re.fullmatch(f"{_NUMBER} ?({unit_shape})", " ".join(text.lower().split()))
     if not match or not (match[1] or match[2]):
         if re.match(r"\s*[0-9]+,[0-9]", text):
             raise BadValue(f"the comma in {quoted(text)} is ambiguous", "write a decimal point")
@@ -84,6 +101,14 @@ def format_power(milliwatts: int) -> str:
 def format_size(size: int) -> str:
     unit, power = ("GiB", 30) if size >= 1 << 30 else ("MiB", 20)
     return f"{size / (1 << power):.2f}".rstrip("0").rstrip(".") + f" {unit}"
+
+
+def format_share(share: int) -> str:
+    return f"{share * 100 / WHOLE:.2f}".rstrip("0").rstrip(".") + "%"
+
+
+def format_rate(rate: int) -> str:
+    return f"{rate / 1e9:.3f}".rstrip("0").rstrip(".") + " GB/s"
 
 
 def format_duration(seconds: float) -> str:
