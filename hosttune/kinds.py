@@ -8,7 +8,7 @@ if TYPE_CHECKING:
     from hosttune.kind import Kind
 
 FREQUENCY, CONTAINERS, UNITS, GPUS = "frequency", "containers", "units", "gpus"
-VMS, SHIELD, MEMORY = "vms", "shield", "memory"
+VMS, SHIELD, MEMORY, CACHE = "vms", "shield", "memory", "cache"
 
 
 class Row(NamedTuple):
@@ -43,6 +43,7 @@ TABLE = {
     VMS: Row("cpusets:VM_PINS", turn=4, places_tenants=True, has_births=True),
     SHIELD: Row("shield:KIND", turn=5, follows_tenants=True, has_births=True),
     MEMORY: Row("memory:KIND", turn=6),
+    CACHE: Row("cache:KIND", turn=8),
     GPUS: Row("nvidia:KIND", turn=7, needs_lanes=False, is_slow=True),
 }
 

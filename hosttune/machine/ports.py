@@ -107,6 +107,19 @@ class Tasks(Protocol):
         """From now on, calls back from another thread when one of these cgroups gains a child."""
 
 
+class Resctrl(Protocol):
+    """Changes to the kernel's cache groups. They are read through `Files`."""
+
+    def lock(self) -> AbstractContextManager[None]:
+        """The lock that all tools share. Raises NoAnswer if another holds it for too long."""
+
+    def make_group(self, name: str) -> None: ...
+
+    def remove_group(self, name: str) -> None: ...
+
+    def write(self, group: str, file: str, text: str) -> None: ...
+
+
 class Gpus(Protocol):
     def read(self, numbers: Collection[int] | None = None) -> Sequence[Card]: ...
 
@@ -150,6 +163,9 @@ class Machine(Protocol):
 
     @property
     def tasks(self) -> Tasks: ...
+
+    @property
+    def resctrl(self) -> Resctrl: ...
 
     @property
     def gpus(self) -> Gpus: ...

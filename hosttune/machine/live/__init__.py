@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 from hosttune.machine.live.files import LiveFiles, LiveState
-from hosttune.machine.ports import Containers, Tasks
+from hosttune.machine.ports import Containers, Resctrl, Tasks
 
 if TYPE_CHECKING:
     from hosttune.machine.live.nvml import Nvml
@@ -67,6 +67,12 @@ class LiveMachine:
         from hosttune.machine.live.tasks import LiveTasks
 
         return LiveTasks()
+
+    @cached_property
+    def resctrl(self) -> Resctrl:
+        from hosttune.machine.live.resctrl import LiveResctrl
+
+        return LiveResctrl()
 
     @cached_property
     def gpus(self) -> "Nvml":

@@ -11,6 +11,7 @@ from hosttune.machine.recorded.devices import (
 )
 from hosttune.machine.recorded.files import RecordedFiles, RecordedState
 from hosttune.machine.recorded.format import Recording
+from hosttune.machine.recorded.resctrl import RecordedResctrl
 
 
 class RecordedClock:
@@ -38,6 +39,7 @@ class RecordedMachine:
         self.containers = RecordedContainers(self.files, recording.containers)
         self.units = RecordedUnits(self.files, recording.units)
         self.tasks = RecordedTasks(self.files)
+        self.resctrl = RecordedResctrl(self.files)
         self.gpus = RecordedGpus(recording.gpus)
         self.state = RecordedState(self.files, self._save)
         self.clock = RecordedClock()

@@ -51,6 +51,14 @@ class RecordedFiles:
                 break
             names[name] = None
 
+    def remove_tree(self, path: str) -> None:
+        for name in self.list(path):
+            self.remove_tree(f"{path}/{name}")
+        self.texts.pop(path, None)
+        self._folders.pop(path, None)
+        parent, _, name = path.rpartition("/")
+        del self._folders[parent][name]
+
     @cached_property
     def _topology(self) -> Topology:
         return sysfs.read_topology(self)
