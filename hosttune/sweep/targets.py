@@ -176,18 +176,12 @@ class CardLimit(Target):
         return _milliwatts(setting, self.cards[0])
 
     def edit(self, config: Config, setting: Setting) -> Config:
-        """A key for one card overrides `all`, and no card may have two."""
-        others = (
-            gpu
-            for gpu in gpu_configs(config)
-            if gpu.key.by == "all" or not any(gpu.key.names(card) for card in self.cards)
-        )
         places = {"": STEPS_PLACE, POWER_LIMIT: STEPS_PLACE}
         own = (
             GpuConfig(GpuKey("uuid", c.uuid), places, setting.value, True, is_trial=True)
             for c in self.cards
         )
-        return with_gpus(config, [*others, *own])
+        return with_gpus(config, [*gpu_configs(config), *own])
 
     def read_back(self, setting: Setting) -> Reading:
         cards = self._read([card.number for card in self.cards])

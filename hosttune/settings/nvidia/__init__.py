@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from hosttune.control import Verdict
 from hosttune.kind import Kind
 from hosttune.kinds import GPUS
 from hosttune.settings.nvidia import wishes
-from hosttune.settings.nvidia.config import conflicts, gpu_configs, read_gpus, with_gpus
+from hosttune.settings.nvidia.config import conflicts, gpu_configs, overlaid, read_gpus, with_gpus
 from hosttune.settings.nvidia.limits import GpuSettings
 
 if TYPE_CHECKING:
@@ -33,6 +33,9 @@ class Nvidia(Kind):
     def read_section(self, reader: Builder, node: Node) -> object:
         return read_gpus(reader, node)
 
+    def overlay_section(self, base: Any, patch: Any, is_on: bool) -> object:
+        return overlaid(base or (), patch, is_on)
+
     def conflicts(self, config: Config) -> Iterable[Problem]:
         return conflicts(gpu_configs(config))
 
@@ -43,8 +46,7 @@ class Nvidia(Kind):
         return [GpuSettings(machine, context)]
 
     def loosen(self, config: Config, merged: Config, topology: Topology) -> Config:
-        gpus = [gpu._replace(power_limit=gpu.power_limit and "min") for gpu in gpu_configs(config)]
-        return with_gpus(merged, gpus)
+        return with_gpus(merged, [gpu._replace(is_loose=True) for gpu in gpu_configs(config)])
 
     def recover(self, loss: Loss) -> Recovered:
         from hosttune.views import Recovered

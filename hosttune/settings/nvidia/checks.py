@@ -61,7 +61,7 @@ def legacy_gpu(exam: Exam) -> Answers:
 
 def persistence_off(exam: Exam) -> Answers:
     exam.require_host()
-    if not any(gpu.power_limit or gpu.persistence for gpu in gpu_configs(exam.config)):
+    if not any(gpu.limits or gpu.persistence for gpu in gpu_configs(exam.config)):
         return
     unit = f"{PERSISTENCED}.service"
     has_unit = exam.machine.units.available and exam.sources.fragment(unit)

@@ -12,13 +12,23 @@ from hosttune.kinds import GPUS
 from hosttune.layout.model import Layout
 from hosttune.quantities import parse_power
 
+MIN, DEFAULT, NO_LIMIT = "min", "default", "none"
+ALL = GpuKey("all", "all")
+
 
 class GpuConfig(NamedTuple):
     key: GpuKey
     places: Mapping[str, Place]
-    power_limit: int | str | None  # milliwatts, "min" or "default"
+    power_limit: int | str | None  # milliwatts, MIN, DEFAULT or NO_LIMIT
     persistence: bool | None
     is_trial: bool = False  # a sweep's step, after which the limit that was found comes back
+    layer: int = 0  # 0 is the file's own section, and its profiles count up from there
+    is_on: bool = True  # a profile that is off is only checked
+    is_loose: bool = False  # it only says which cards a lost ledger held, and is never refused
+
+    @property
+    def limits(self) -> bool:
+        return self.power_limit not in (None, NO_LIMIT)
 
 
 def gpu_configs(source: Config | Layout) -> Sequence[GpuConfig]:
@@ -28,6 +38,14 @@ def gpu_configs(source: Config | Layout) -> Sequence[GpuConfig]:
 
 def with_gpus(config: Config, gpus: Sequence[GpuConfig]) -> Config:
     return config._replace(sections={**config.sections, GPUS: tuple(gpus)})
+
+
+def overlaid(
+    base: Sequence[GpuConfig], patch: Sequence[GpuConfig], is_on: bool
+) -> tuple[GpuConfig, ...]:
+    """Only the cards can tell which keys name the same one, so every layer is kept."""
+    layer = max((gpu.layer for gpu in base), default=0) + 1
+    return (*base, *(gpu._replace(layer=layer, is_on=is_on) for gpu in patch))
 
 
 def read_gpus(reader: Builder, section: Node) -> tuple[GpuConfig, ...]:
@@ -47,20 +65,26 @@ def _gpu(reader: Builder, name: str, place: Place, node: Node) -> GpuConfig | No
 
 
 def _power_limit(text: str) -> int | str:
-    return text.lower() if text.lower() in ("min", "default") else parse_power(text)
+    return text.lower() if text.lower() in (MIN, DEFAULT, NO_LIMIT) else parse_power(text)
 
 
 def conflicts(gpus: Sequence[GpuConfig]) -> Iterator[Problem]:
-    limit_for_all = any(gpu.key.by == "all" and gpu.power_limit for gpu in gpus)
-    seen: dict[GpuKey, GpuConfig] = {}
+    layers: dict[int, dict[GpuKey, GpuConfig]] = {}
     for gpu in gpus:
-        first = seen.setdefault(gpu.key, gpu)
+        first = layers.setdefault(gpu.layer, {}).setdefault(gpu.key, gpu)
         if first is not gpu:
             yield same_card(first, gpu)
-        if gpu.persistence is False and (gpu.power_limit or limit_for_all):
-            what = "the card has a power limit, which it forgets when idle without persistence"
-            fix = "remove `persistence: false`, or the limit"
-            yield Problem(what, fix, gpu.places["persistence"])
+    for gpu in (gpu for gpu in gpus if gpu.persistence is False):
+        for layer in layers.values():
+            covering = (layer.get(key) for key in (gpu.key, ALL))
+            limit = next((each for each in covering if each and each.power_limit), None)
+            if limit and limit.limits:
+                what = "the card has a power limit, which it forgets when idle without persistence"
+                line = limit.places["power_limit"].line
+                fix = "remove `persistence: false`, or the limit"
+                fix += f" on line {line}" if limit.layer else ""
+                yield Problem(what, fix, gpu.places["persistence"])
+                break
 
 
 def same_card(first: GpuConfig, second: GpuConfig) -> Problem:
