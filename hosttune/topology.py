@@ -7,6 +7,7 @@ from hosttune.cpuset import EMPTY, CpuSet
 
 PERFORMANCE, EFFICIENCY = "performance", "efficiency"
 NOWHERE = -1
+NVIDIA, AMD, INTEL = VENDORS = ("nvidia", "amd", "intel")
 
 INTEL_DRIVERS = ("intel_pstate", "intel_cpufreq")  # one driver, in its active and passive mode
 
@@ -52,7 +53,7 @@ class Policy(NamedTuple):
 
 
 class Card(NamedTuple):
-    """One GPU. Power is in milliwatts."""
+    """One GPU. Power is in milliwatts, and 0 where the driver does not say."""
 
     number: int = 0
     uuid: str = ""
@@ -65,6 +66,18 @@ class Card(NamedTuple):
     persistence: bool = False
     unsupported: tuple[str, ...] = ()
     error: str = ""
+    vendor: str = NVIDIA
+    is_asleep: bool = False  # its limits were not read, since that would wake it
+
+    @property
+    def label(self) -> str:
+        """How a message names it. Only NVIDIA's cards have an index."""
+        return str(self.number) if self.vendor == NVIDIA else self.pci
+
+    @property
+    def identity(self) -> str:
+        """How the ledger names it."""
+        return self.uuid or self.pci
 
 
 class Topology(NamedTuple):

@@ -161,9 +161,10 @@ def cpu(
 def gpu(
     key: GpuKey, words: tuple[str, ...], metric: re.Pattern[str] | None, repeat: int, **options: Any
 ) -> int:
-    """Run a command under each power limit. KEY is all, an index, a UUID or a PCI address.
+    """Run a command under each power limit.
 
-    The config's values come back at the end.
+    KEY is all, nvidia, amd, intel, an index, a UUID or a PCI address. The config's values come
+    back at the end.
     """
     return _sweep(lambda machine: CardLimit(machine, key), Load(words, metric, repeat), **options)
 
@@ -206,9 +207,10 @@ def _sweep(
     machine, reporter = open_machine(None), Reporter(output, save_path, plot_path)
     require_no_pause(machine)
     target, instruments = find_target(machine), LiveInstruments()
-    session = Session(
-        machine, instruments, reporter, config_path, target, settings, load, user, max_celsius
-    )
-    with reporter.stops.listening():
-        session.run()
-        return reporter.finish(session.sweep, session.failures)
+    with target.kept_ready(reporter.log):
+        session = Session(
+            machine, instruments, reporter, config_path, target, settings, load, user, max_celsius
+        )
+        with reporter.stops.listening():
+            session.run()
+            return reporter.finish(session.sweep, session.failures)

@@ -7,6 +7,7 @@ that also lists every node it needs with `--device`.
 
 A container's GPUs are named "all", by UUID, by PCI address or by number. A legacy container's
 numbers are NVML's indices. Any other's are the N of /dev/nvidiaN, which need not be the same.
+AMD and Intel cards are named by their node in /dev/dri, or as "dri" for the whole folder.
 """
 
 import re
@@ -17,7 +18,7 @@ from hosttune.config.model import GpuKey
 from hosttune.machine import cgroups, pci
 from hosttune.machine.ports import Container, Files, read_text
 
-ALL = "all"
+ALL, ALL_OF_DRI = "all", "dri"
 NO_CARD = ("", "void", "none")  # as values of NVIDIA_VISIBLE_DEVICES
 
 _CONTROL_NODES = {"/dev/nvidiactl", "/dev/nvidia-uvm"}
@@ -46,7 +47,12 @@ def read(files: Files, details: Mapping[str, Any], runs_hooks: bool) -> Access:
     minors = sorted(
         match[1] for node in nodes if (match := re.fullmatch(r"/dev/nvidia(\d+)", node))
     )
-    return Access(tuple(named) or tuple(minors), is_legacy=False)
+    of_dri = sorted(
+        match[1] or ALL_OF_DRI
+        for node in nodes
+        if (match := re.fullmatch(r"/dev/dri(?:/(renderD\d+)?)?", node))
+    )
+    return Access((*(tuple(named) or minors), *of_dri), is_legacy=False)
 
 
 def visible_devices(environment: Sequence[str]) -> list[str]:
@@ -79,11 +85,23 @@ def addresses(files: Files, container: Container) -> Iterator[tuple[str, str | N
     for name in container.gpus:
         if name == ALL:
             yield from ((name, address) for address in pci.nvidia_cards(files))
+        elif name == ALL_OF_DRI or name.startswith("renderD"):
+            yield from ((address, address) for address in _behind_dri(files, name))
         elif name.isdecimal() and not container.legacy_gpu:
             by_minor = {minor: address for address, minor in pci.minors(files).items()}
             yield name, by_minor.get(name)
         else:
             yield name, _address(files, name)
+
+
+def _behind_dri(files: Files, name: str) -> list[str]:
+    from hosttune.machine import hwmon_gpus
+
+    return [
+        device.address
+        for device in hwmon_gpus.find(files)
+        if name in (ALL_OF_DRI, *hwmon_gpus.render_nodes(files, device.address))
+    ]
 
 
 def _address(files: Files, name: str) -> str | None:

@@ -4,6 +4,8 @@ from collections.abc import Callable, Collection, Sequence
 from contextlib import AbstractContextManager
 from typing import NamedTuple, Protocol
 
+from hosttune.topology import NVIDIA
+
 
 class Temperature(NamedTuple):
     sensor: str
@@ -17,8 +19,8 @@ class Temperature(NamedTuple):
 
 
 class GpuUsage(NamedTuple):
-    number: int
-    uuid: str = ""
+    number: int  # NVIDIA's index. Other cards are counted on from there, and no key has that number
+    uuid: str = ""  # or the PCI address, for a card that is not NVIDIA's
     name: str = ""
     percent: float | None = None
     watts: float | None = None
@@ -27,6 +29,14 @@ class GpuUsage(NamedTuple):
     critical: float | None = None  # where the card slows itself down
     pids: Sequence[int] = ()
     error: str = ""
+    limit_watts: float | None = None
+    vendor: str = NVIDIA
+    is_asleep: bool = False  # it is idle and cool, and has no readings since those would wake it
+
+    @property
+    def label(self) -> str:
+        """The same as its Card's."""
+        return str(self.number) if self.vendor == NVIDIA else self.uuid
 
 
 class ThreadTime(NamedTuple):
@@ -45,7 +55,7 @@ class Ending(NamedTuple):
 class GpuWatch(Protocol):
     @property
     def error(self) -> str:
-        """Why there are no readings. A host without the driver has no error, and no cards."""
+        """Why NVIDIA's cards have no readings. A host without that driver has no error."""
 
     def sample(self, with_pids: bool = False) -> Sequence[GpuUsage]: ...
 

@@ -1,18 +1,20 @@
-"""Where NVIDIA cards sit, from /sys and /proc alone: no call into the driver."""
+"""Where cards sit, from /sys and /proc alone: no call into a driver."""
 
 import re
 
 from hosttune.config.model import GpuKey
 from hosttune.cpuset import EMPTY, CpuSet
 from hosttune.machine.ports import Files, read_number, read_text
-from hosttune.topology import NOWHERE, Topology
+from hosttune.topology import AMD, INTEL, NOWHERE, NVIDIA, Topology
 
 PCI = "/sys/bus/pci/devices"
 DRIVER_CARDS = "/proc/driver/nvidia/gpus"
 ARCHITECTURE = "/proc/sys/kernel/arch"
+VENDOR_IDS = {NVIDIA: "10de", AMD: "1002", INTEL: "8086"}
 
 _X86_NAMES = ("x86", "intel", "amd", "acpi-cpufreq")
-_NVIDIA, _DISPLAY_CLASS = "0x10de", "0x03"
+_DISPLAY_CLASS = "0x03"
+_VENDOR_BY_ID = {number: vendor for vendor, number in VENDOR_IDS.items()}
 
 
 def nvidia_cards(files: Files) -> list[str]:
@@ -20,9 +22,14 @@ def nvidia_cards(files: Files) -> list[str]:
     return sorted(files.list(DRIVER_CARDS)) or [
         address
         for address in sorted(files.list(PCI))
-        if read_text(files, f"{PCI}/{address}/vendor") == _NVIDIA
+        if vendor_at(files, address) == NVIDIA
         and read_text(files, f"{PCI}/{address}/class").startswith(_DISPLAY_CLASS)
     ]
+
+
+def vendor_at(files: Files, address: str) -> str:
+    """Empty for any but the makers of GPUs."""
+    return _VENDOR_BY_ID.get(read_text(files, f"{PCI}/{address}/vendor").removeprefix("0x"), "")
 
 
 def address_of(files: Files, key: GpuKey) -> str | None:

@@ -6,9 +6,18 @@ from typing import TypeVar
 from hosttune.config.values import is_guests_scope
 from hosttune.errors import Incomplete
 from hosttune.kinds import load_all
-from hosttune.machine import cgroups, pci, sysfs
-from hosttune.machine.ports import BOOT_ID_PATH, LEDGER_PATH, Container, Files, Machine, Unit
+from hosttune.machine import cgroups, hwmon_gpus, pci, sysfs
+from hosttune.machine.ports import (
+    BOOT_ID_PATH,
+    LEDGER_PATH,
+    Container,
+    Files,
+    Machine,
+    NoGpuDriver,
+    Unit,
+)
 from hosttune.machine.recorded.format import Recording, container_cgroup, unit_cgroup
+from hosttune.topology import Card
 
 COMPOSE_LABELS = ("com.docker.compose.project", "com.docker.compose.service")
 TIMER = "hosttune.timer"
@@ -29,6 +38,7 @@ _CPU_FILES = (
     "cpu_capacity",
     "acpi_cppc/highest_perf",
 )
+_CARD_FILES = ("vendor", "device", "class", "numa_node", "power/runtime_status", "power/control")
 # The rest of /proc/cpuinfo is left out: on some boards it holds a serial number.
 _CPUINFO_FIELDS = ("model name", "flags")
 
@@ -45,7 +55,22 @@ def record_files(files: Files) -> Recording:
         uuid, minor = pci.uuid_at(files, address), pci.minor_at(files, address)
         information = f"GPU UUID: {uuid}\nDevice Minor: {minor}\n"
         texts[f"{pci.DRIVER_CARDS}/{address}/information"] = information
+    for device in hwmon_gpus.find(files):
+        texts |= _card_files(files, device)
     return Recording(texts)
+
+
+def _card_files(files: Files, device: hwmon_gpus.Device) -> dict[str, str]:
+    """A value that cannot be had without waking the card is empty, as one that failed is."""
+    nodes = (f"drm/{node}/dev" for node in hwmon_gpus.render_nodes(files, device.address))
+    own = (f"{pci.PCI}/{device.address}/{name}" for name in (*_CARD_FILES, *nodes))
+    texts = _read_all(files, own) | {f"{device.folder}/name": f"{device.driver}\n"}
+    (card,) = hwmon_gpus.read_cards(files, [device])
+    for field, name in device.value_files.items():
+        if name in files.list(device.folder):
+            value = "" if card.is_asleep or card.error else getattr(card, field) * 1000
+            texts[f"{device.folder}/{name}"] = f"{value}\n"
+    return texts
 
 
 def record_machine(
@@ -64,7 +89,7 @@ def record_machine(
     recording = record_files(machine.files)._replace(
         containers=section("containers", lambda: _containers(machine, {*labels, *COMPOSE_LABELS})),
         units=section("units", lambda: _units(machine, units)) if machine.units.available else None,
-        gpus=section("gpus", lambda: [*machine.gpus.read()]),
+        gpus=section("gpus", lambda: _nvidia_cards(machine)),
     )
     offered = (machine.files.read(cgroups.CONTROLLERS) or "").split()
     used = [name for name in ("cpuset", "memory") if name in offered]
@@ -76,6 +101,15 @@ def record_machine(
         if cgroups.populated(machine.files, cgroup := cgroups.slice_cgroup(name)):
             recording.files[f"{cgroups.ROOT}{cgroup}/cgroup.events"] = "populated 1\n"
     return recording, gaps
+
+
+def _nvidia_cards(machine: Machine) -> list[Card] | None:
+    try:
+        return [*machine.gpus.read()]
+    except NoGpuDriver:
+        if pci.nvidia_cards(machine.files) or not hwmon_gpus.find(machine.files):
+            raise
+        return None  # its cards are all another vendor's, so nothing is missing
 
 
 def _containers(machine: Machine, labels: Collection[str]) -> list[Container]:

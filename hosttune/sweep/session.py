@@ -17,6 +17,7 @@ from hosttune.sweep.model import Run, Step, Sweep
 from hosttune.sweep.swept_host import SweptHost
 from hosttune.sweep.targets import Setting, Target
 from hosttune.sweep.trial import STRESS, Load, Trial
+from hosttune.topology import NVIDIA
 
 UNFINISHED = "it was still running when this was saved"
 
@@ -162,6 +163,6 @@ class Session:
             "slows_from_celsius": slows_from(temperatures),
             "gpus": [card.name or None for card in gpus.sample()],
             "swept_cpus": str(self.target.cpus) or None,
-            "swept_gpus": [card.number for card in self.target.cards],
+            "swept_gpus": [c.number if c.vendor == NVIDIA else c.pci for c in self.target.cards],
             "hosttune": __version__,
         }

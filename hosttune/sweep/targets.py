@@ -1,26 +1,31 @@
 """What a sweep turns: a lane's cap, or the power limit of some cards."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from typing import NamedTuple
 
 from hosttune.config.model import Config, GpuKey
 from hosttune.cpuset import EMPTY, CpuSet
 from hosttune.engine.report import Log
-from hosttune.errors import BadValue, Incomplete, Place, Refused, quoted
+from hosttune.engine.store import Store
+from hosttune.errors import BadValue, Incomplete, Level, Place, Refused, quoted
 from hosttune.kinds import FREQUENCY, GPUS, UNITS
 from hosttune.layout.model import Lane
-from hosttune.machine.ports import POWER_LIMIT, Machine
+from hosttune.machine import hwmon_gpus
+from hosttune.machine.ports import POWER_LIMIT, Machine, read_text
 from hosttune.quantities import format_frequency, format_power, parse_frequency, parse_power
 from hosttune.run.into_lane import enter_lane
 from hosttune.settings.cpufreq import binding
 from hosttune.settings.cpufreq.config import clocks, with_clocks
 from hosttune.settings.cpufreq.files import UNCAPPED, read_cap, read_modes, read_platform
 from hosttune.settings.cpufreq.model import CAP
+from hosttune.settings.nvidia.cards import Cards
 from hosttune.settings.nvidia.config import GpuConfig, gpu_configs, with_gpus
+from hosttune.settings.nvidia.wishes import settles_on
 from hosttune.sweep.model import CPU, GPU, NO_CAP
 from hosttune.tenants.source import require_cpusets
-from hosttune.topology import Card, Policy, Topology
+from hosttune.topology import NVIDIA, Card, Policy, Topology
 
 MOST_STEPS = 64
 STEPS_PLACE = Place("--steps")  # marks the refusals that are about a step, and not the file
@@ -79,6 +84,11 @@ class Target(ABC):
     def warnings(self, settings: Sequence[Setting]) -> Sequence[str]:
         """What is known beforehand to bend the results."""
         return ()
+
+    @contextmanager
+    def kept_ready(self, log: Log) -> Iterator[None]:
+        """Held from before the steps are validated until the host is given back."""
+        yield
 
     @abstractmethod
     def rank(self, setting: Setting) -> int: ...
@@ -158,49 +168,64 @@ class CardLimit(Target):
 
     def __init__(self, machine: Machine, key: GpuKey) -> None:
         self.machine, self.name = machine, key.value
-        every = machine.gpus.read()
-        self.cards = [card for card in every if key.names(card)]
+        self.every = every = Cards(machine, Store(machine).ledger)
+        self.cards = _readable(every.named(key))
+        if not self.cards and every.is_for_nvidia(key) and every.nvidia_error:
+            raise Incomplete(every.nvidia_error + every.other_keys(key))
         if not self.cards:
-            listed = "; ".join(f"{card.number}: {card.error or card.uuid}" for card in every)
-            raise Refused(
-                f"there is no GPU {quoted(key.value)}", f"the cards are {listed or 'none'}"
-            )
+            raise Refused(f"there is no GPU {quoted(key.value)}", every.offer(key))
         for card in self.cards:
-            if card.error:
-                raise Incomplete(f"GPU {card.number} cannot be read: {card.error}")
             if card.unsupported:
-                what = f"GPU {card.number} does not support {' or '.join(card.unsupported)}"
+                what = f"GPU {card.label} does not support {' or '.join(card.unsupported)}"
                 raise Refused(what, "name a card that does")
 
+    @contextmanager
+    def kept_ready(self, log: Log) -> Iterator[None]:
+        """An idle card would fall asleep between two runs, and no pass sets a limit on it then."""
+        files, addresses = self.machine.files, [c.pci for c in self.cards if c.vendor != NVIDIA]
+
+        def let_sleep(path: str) -> None:
+            try:
+                files.write(path, "auto")
+            except Incomplete as error:
+                log(Level.WARNING, f"warning: {error}; the card stays awake until {path} is `auto`")
+
+        with ExitStack() as stack:
+            for path in map(hwmon_gpus.control_path, addresses):
+                if read_text(files, path) == "auto":
+                    try:
+                        files.write(path, "on")
+                    except Incomplete as error:
+                        what = f"the card cannot be kept awake: {error}"
+                        raise Incomplete(what, "a sweep needs root") from None
+                    stack.callback(let_sleep, path)
+            if addresses:
+                self.cards = self._read()
+            yield
+
     def rank(self, setting: Setting) -> int:
-        return _milliwatts(setting, self.cards[0])
+        return settles_on(self.cards[0], setting.value or 0) or 0
 
     def edit(self, config: Config, setting: Setting) -> Config:
         places = {"": STEPS_PLACE, POWER_LIMIT: STEPS_PLACE}
-        own = (
-            GpuConfig(GpuKey("uuid", c.uuid), places, setting.value, True, is_trial=True)
-            for c in self.cards
-        )
+        keys = (GpuKey("uuid" if card.uuid else "pci", card.identity) for card in self.cards)
+        own = (GpuConfig(key, places, setting.value, None, is_trial=True) for key in keys)
         return with_gpus(config, [*gpu_configs(config), *own])
 
     def read_back(self, setting: Setting) -> Reading:
-        cards = self._read([card.number for card in self.cards])
-        # A card does not round a limit, so any other value is a failure.
-        is_off = any(card.power_limit != _milliwatts(setting, card) for card in cards)
+        cards = self._read()
+        is_off = any(card.power_limit != settles_on(card, setting.value or 0) for card in cards)
         return Reading(max(card.power_limit for card in cards), False, is_off)
 
     def enter(self, log: Log) -> None:
         """The load stays where hosttune runs."""
 
-    def _read(self, numbers: Sequence[int]) -> Sequence[Card]:
-        cards = self.machine.gpus.read(numbers)
-        for card in cards:
-            if card.error:
-                raise Incomplete(f"GPU {card.number} cannot be read: {card.error}")
-        return cards
+    def _read(self) -> Sequence[Card]:
+        return _readable([*self.every.read_again(self.cards).values()])
 
 
-def _milliwatts(setting: Setting, card: Card) -> int:
-    if isinstance(setting.value, int):
-        return setting.value
-    return card.min_limit if setting.value == "min" else card.default_limit
+def _readable(cards: Sequence[Card]) -> Sequence[Card]:
+    for card in cards:
+        if card.error:
+            raise Incomplete(f"GPU {card.label} cannot be read: {card.error}")
+    return cards

@@ -21,7 +21,7 @@ from hosttune.sweep.heat import HeatGuard
 from hosttune.sweep.metric import read_metric
 from hosttune.sweep.model import Run
 from hosttune.sweep.targets import Target
-from hosttune.topology import Topology
+from hosttune.topology import INTEL, NVIDIA, Topology
 
 STRESS = "stress-ng"
 FIRST_TICK_SECONDS = 0.1  # so that even a short command is sampled while it runs
@@ -63,6 +63,8 @@ class Trial(NamedTuple):
         words = load.words(len(self.target.cpus))
         with self.instruments.workload(words, self.prepare, self.echo) as workload:
             self.require_go()
+            if any(card.vendor == INTEL for card in self.target.cards):
+                self.gpus.sample()  # its watts are a mean since the last sample, which is long ago
             hardware = self._hardware()
             workload.start()
             if load.command:
@@ -80,20 +82,24 @@ class Trial(NamedTuple):
         """Raises Incomplete where it is too hot."""
         temperatures, swept = self.instruments.temperatures(), self._swept
         self.heat.check(temperatures, "" if temperatures or swept else "the CPU")
-        cards = [card for card in self.gpus.sample() if not swept or card.number in swept]
+        cards = [
+            card
+            for card in self.gpus.sample()
+            if (card.label in swept if swept else not card.is_asleep)
+        ]
         if swept:
             readings = {
-                card.number: Temperature(f"GPU {card.number}", card.celsius, card.critical)
+                card.label: Temperature(f"GPU {card.label}", card.celsius, card.critical)
                 for card in cards
                 if card.celsius is not None
             }
-            silent = ", ".join(f"GPU {number}" for number in sorted(swept - readings.keys()))
+            silent = ", ".join(f"GPU {label}" for label in swept if label not in readings)
             self.heat.check([*readings.values()], silent)
         return temperatures, cards
 
     @property
-    def _swept(self) -> set[int]:
-        return {card.number for card in self.target.cards}
+    def _swept(self) -> list[str]:
+        return [card.label for card in self.target.cards]
 
     def _hardware(self) -> Hardware:
         cpus = self.target.cpus or self.topology.online
@@ -119,7 +125,8 @@ class Trial(NamedTuple):
         watts, cards = hardware.package_watts, hardware.gpus()
         # A sum that lacks a card, or some of a card's samples, would pass for a saving.
         powers = [card.watts for card in cards if card.watts is not None and not card.error]
-        is_whole = cards and len(powers) == len(cards) and not self.gpus.error
+        needs_nvml = not self._swept or any(card.vendor == NVIDIA for card in self.target.cards)
+        is_whole = cards and len(powers) == len(cards) and not (needs_nvml and self.gpus.error)
         clocks = [card.clock_khz for card in cards if card.clock_khz]
         return Run(
             seconds=seconds,

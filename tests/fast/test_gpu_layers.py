@@ -8,7 +8,9 @@ from hosttune.engine.apply import apply
 from hosttune.engine.survey import Request
 from hosttune.errors import Refused
 from hosttune.kinds import GPUS, load
+from hosttune.machine.sysfs import read_topology
 from hosttune.sweep.targets import CardLimit, Setting
+from hosttune.views import Loss
 
 ON, OFF = True, False
 FREE = (600, False)
@@ -116,3 +118,13 @@ def test_a_sweeps_step_beats_a_profile_that_is_laid_over_it(box):
 
     apply_layers(box, layered("{0: {power_limit: 500 W}}"), edit)
     assert box.gpus() == [(550, True), (400, True)]
+
+
+def test_a_lost_ledger_held_the_limit_of_a_profile_that_is_off_now(box):
+    apply_layers(box, layered(None, ("{0: {power_limit: 450 W}}", ON)))
+    machine = box.machine()
+    machine.gpus.write({1: [("power_limit", 500_000)]})  # somebody else's
+    config = parse_config(box.config_path.read_bytes(), "hosttune.yaml")
+    config = config._replace(sections={GPUS: layered(None, ("{all: {power_limit: 450 W}}", OFF))})
+    loss = Loss(machine, read_topology(machine.files), config, {}, False, True)
+    assert {"/".join(key) for key in load(GPUS).recover(loss).entries} == {*box.ledger()["entries"]}

@@ -9,6 +9,7 @@ import pytest
 
 from hosttune.errors import Incomplete
 from hosttune.machine.live import nvml_watch, workload
+from hosttune.machine.live.files import LiveFiles
 from hosttune.machine.live.instruments import LiveInstruments
 
 PYNVML = """
@@ -35,6 +36,7 @@ def nvmlDeviceGetUtilizationRates(n):
         raise NVMLError(15)
     return types.SimpleNamespace(gpu=40)
 def nvmlDeviceGetPowerUsage(n): raise NVMLError(3)
+def nvmlDeviceGetPowerManagementLimit(n): return 450_000
 def nvmlDeviceGetClockInfo(n, kind): return 2400
 def nvmlDeviceGetTemperature(n, sensor): return 61
 def nvmlDeviceGetTemperatureThreshold(n, kind): return 93
@@ -47,12 +49,13 @@ def driver(tmp_path, monkeypatch):
     (tmp_path / "pynvml.py").write_text(PYNVML)
     monkeypatch.setattr(sys, "path", [str(tmp_path), *sys.path])
     monkeypatch.setattr(nvml_watch, "SAMPLE_SECONDS", 0.4)
+    monkeypatch.setattr(LiveInstruments, "files", LiveFiles(str(tmp_path)))  # with no other card
 
 
 def test_one_child_takes_every_sample_and_a_bad_card_hides_no_other(driver):
     with LiveInstruments().watch_gpus() as watch:
         first, second = watch.sample(), watch.sample(with_pids=True)
-    assert first[0][2:] == ("call 2", 40, None, 2400, 61, 93, (), "")
+    assert first[0][2:] == ("call 2", 40, None, 2400, 61, 93, (), "", 450, "nvidia", False)
     assert second[0].name == "call 3"
     assert "hangs" in first[1].error and "hangs" in second[1].error  # it was not asked again
     assert "lost" in second[2].error

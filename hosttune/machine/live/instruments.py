@@ -1,4 +1,4 @@
-"""Sensors and processes through psutil, GPU usage through NVML, and commands to time."""
+"""Sensors and processes through psutil, GPUs through NVML and hwmon, and commands to time."""
 
 import os
 import shutil
@@ -8,7 +8,10 @@ from contextlib import AbstractContextManager, closing, contextmanager, suppress
 
 import psutil
 
+from hosttune.machine.gpu_watch import AllGpus
 from hosttune.machine.instruments import GpuWatch, Temperature, ThreadTime, Workload
+from hosttune.machine.live import LiveClock
+from hosttune.machine.live.files import LiveFiles
 from hosttune.machine.live.nvml_watch import UsageWatch
 
 # Not acpitz, which on many boards is a constant: a limit on it would protect nothing.
@@ -16,6 +19,8 @@ _CPU_SENSORS = ("coretemp", "k10temp", "zenpower", "x86_pkg_temp", "cpu", "soc_t
 
 
 class LiveInstruments:
+    files = LiveFiles()
+
     def temperatures(self) -> Sequence[Temperature]:
         found = []
         for chip, readings in psutil.sensors_temperatures().items():
@@ -42,8 +47,10 @@ class LiveInstruments:
                 )
         return found
 
-    def watch_gpus(self) -> AbstractContextManager[GpuWatch]:
-        return closing(UsageWatch())
+    @contextmanager
+    def watch_gpus(self) -> Iterator[GpuWatch]:
+        with closing(UsageWatch()) as nvidia:
+            yield AllGpus(nvidia, self.files, LiveClock())
 
     def can_run(self, program: str) -> bool:
         return shutil.which(program) is not None

@@ -9,7 +9,7 @@ from typing import Any
 
 from hosttune.errors import Incomplete
 from hosttune.machine.live.child import Child, fork, spawn
-from hosttune.machine.ports import RUN_FOLDER
+from hosttune.machine.ports import RUN_FOLDER, NoGpuDriver
 from hosttune.records import from_json
 from hosttune.topology import Card
 
@@ -60,7 +60,7 @@ class Nvml:
             raise Incomplete(f"NVML failed: {reason or f'status {child.status}'}")
         reply = json.loads(child.output.splitlines()[-1])
         if "error" in reply:
-            raise Incomplete(reply["error"])
+            raise (NoGpuDriver if reply.get("no_driver") else Incomplete)(reply["error"])
         return reply["cards"]
 
 

@@ -7,7 +7,7 @@ from hosttune.cpuset import CpuSet
 from hosttune.errors import Incomplete
 from hosttune.machine import cgroups
 from hosttune.machine.container_gpus import NO_CARD
-from hosttune.machine.ports import PERSISTENCE, Container, Unit
+from hosttune.machine.ports import PERSISTENCE, Container, NoGpuDriver, Unit
 from hosttune.machine.recorded.files import RecordedFiles
 from hosttune.machine.recorded.format import container_cgroup, unit_cgroup
 from hosttune.topology import Card
@@ -141,5 +141,5 @@ class RecordedGpus:
 
     def _all(self) -> list[Card]:
         if self.cards is None:
-            raise Incomplete("GPUs cannot be reached: the recording has no NVIDIA driver")
+            raise NoGpuDriver("GPUs cannot be reached: the recording has no NVIDIA driver")
         return self.cards

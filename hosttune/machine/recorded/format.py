@@ -15,7 +15,7 @@ from hosttune.machine.ports import CPUS, MEMORY_NODES, Container, Unit
 from hosttune.machine.recorded import limits
 from hosttune.machine.sysfs import CPU
 from hosttune.records import expect, from_json, to_json
-from hosttune.topology import Card
+from hosttune.topology import NVIDIA, Card
 
 VERSION = 1
 LARGEST_BYTES = 64 << 20
@@ -164,4 +164,6 @@ def _card(number: int, data: object) -> Card:
     card = from_json(Card, data, typed_by_hand=True)._replace(number=number)
     if not card.uuid and not card.error:
         raise ValueError(f"GPU {number} has no uuid")
+    if card.vendor != NVIDIA or card.is_asleep:
+        raise ValueError(f"GPU {number} is not as NVIDIA's driver gives it; others go in `files`")
     return card

@@ -1,4 +1,4 @@
-"""The kind `gpus`: the power limits and persistence of NVIDIA's cards."""
+"""The kind `gpus`: the power limits of NVIDIA, AMD and Intel cards, and NVIDIA's persistence."""
 
 from __future__ import annotations
 
@@ -22,12 +22,12 @@ if TYPE_CHECKING:
     from hosttune.doctor.exam import Exam
     from hosttune.errors import Problem
     from hosttune.findings import Answers
-    from hosttune.machine.ports import Machine
+    from hosttune.machine.ports import Files, Machine
     from hosttune.topology import Topology
     from hosttune.views import Loss, Proposals, Recovered, StatusPart
 
 
-class Nvidia(Kind):
+class Gpus(Kind):
     name = GPUS
 
     def read_section(self, reader: Builder, node: Node) -> object:
@@ -49,10 +49,16 @@ class Nvidia(Kind):
         return with_gpus(merged, [gpu._replace(is_loose=True) for gpu in gpu_configs(config)])
 
     def recover(self, loss: Loss) -> Recovered:
-        from hosttune.views import Recovered
+        from hosttune.settings.nvidia import recovery
 
-        # A driver starts with persistence off, and a limit goes back to the card's default.
-        return Recovered({key: entry._replace(found="0") for key, entry in loss.named.items()})
+        return recovery.recover(loss)
+
+    def recorded_write(
+        self, files: Files, topology: Callable[[], Topology], path: str, text: str
+    ) -> Mapping[str, str] | None:
+        from hosttune.settings.nvidia import recorded
+
+        return recorded.write(files, path, text)
 
     def status(self, situation: Situation, differences: Sequence[Change]) -> StatusPart:
         from hosttune.settings.nvidia import lines
@@ -74,4 +80,4 @@ class Nvidia(Kind):
         }
 
 
-KIND = Nvidia()
+KIND = Gpus()

@@ -12,8 +12,10 @@ from hosttune.findings import Answers, Finding, Skipped, edit, sudo, systemctl
 from hosttune.machine import cgroups, container_gpus, pci
 from hosttune.machine.ports import CPUS, Container
 from hosttune.machine.unit_sources import in_force, words_of
+from hosttune.settings.nvidia.cards import Cards
 from hosttune.settings.nvidia.config import gpu_configs
 from hosttune.tenants.reload_guard import Foreign, foreign_gpu_containers
+from hosttune.topology import NVIDIA
 
 if TYPE_CHECKING:
     from hosttune.doctor.exam import Exam
@@ -59,9 +61,20 @@ def legacy_gpu(exam: Exam) -> Answers:
         )
 
 
+def limited_vendor_ids(exam: Exam) -> set[str]:
+    """The PCI ids of the vendors on whose cards the config sets a limit."""
+    cards, vendors = Cards(exam.machine), set[str]()
+    for key in (gpu.key for gpu in gpu_configs(exam.config) if gpu.limits):
+        vendors |= {NVIDIA} if cards.is_for_nvidia(key) else {c.vendor for c in cards.named(key)}
+    return {pci.VENDOR_IDS[vendor] for vendor in vendors}
+
+
 def persistence_off(exam: Exam) -> Answers:
     exam.require_host()
-    if not any(gpu.limits or gpu.persistence for gpu in gpu_configs(exam.config)):
+    configs = (gpu for gpu in gpu_configs(exam.config) if gpu.limits or gpu.persistence)
+    # `all` is not looked into: where it is another vendor's, NVIDIA's daemon is not there.
+    cards = Cards(exam.machine)
+    if not any(gpu.key.by == "all" or cards.is_for_nvidia(gpu.key) for gpu in configs):
         return
     unit = f"{PERSISTENCED}.service"
     has_unit = exam.machine.units.available and exam.sources.fragment(unit)

@@ -11,6 +11,7 @@ from hosttune.errors import Place, Problem
 from hosttune.kinds import GPUS
 from hosttune.layout.model import Layout
 from hosttune.quantities import parse_power
+from hosttune.topology import AMD, INTEL, NVIDIA
 
 MIN, DEFAULT, NO_LIMIT = "min", "default", "none"
 ALL = GpuKey("all", "all")
@@ -60,6 +61,10 @@ def _gpu(reader: Builder, name: str, place: Place, node: Node) -> GpuConfig | No
         reader.refuse(place, "nothing is set for this GPU", "add power_limit or persistence")
     limit = reader.value(fields.get("power_limit"), _power_limit)
     persistence = reader.value(fields.get("persistence"), values.boolean)
+    if key and key.value in (AMD, INTEL) and "persistence" in fields:
+        fix = "remove it: other cards keep their limit without"
+        reader.refuse(fields["persistence"].place, "only NVIDIA's cards have persistence", fix)
+        persistence = None
     places = {"": place} | {key: value.place for key, value in fields.items()}
     return GpuConfig(key, places, limit, persistence) if key else None
 
@@ -76,7 +81,8 @@ def conflicts(gpus: Sequence[GpuConfig]) -> Iterator[Problem]:
             yield same_card(first, gpu)
     for gpu in (gpu for gpu in gpus if gpu.persistence is False):
         for layer in layers.values():
-            covering = (layer.get(key) for key in (gpu.key, ALL))
+            vendor = [GpuKey("vendor", NVIDIA)] if gpu.key.by in ("index", "uuid") else []
+            covering = (layer.get(key) for key in (gpu.key, *vendor, ALL))
             limit = next((each for each in covering if each and each.power_limit), None)
             if limit and limit.limits:
                 what = "the card has a power limit, which it forgets when idle without persistence"

@@ -1,98 +1,130 @@
 """The config's GPU keys against the cards that are there."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from itertools import groupby
 from typing import NamedTuple
 
 from hosttune.control import Inquiry, Verdict
-from hosttune.errors import Incomplete, Problem
+from hosttune.errors import Problem
+from hosttune.machine.ports import PERSISTENCE, POWER_LIMIT
 from hosttune.quantities import format_power
+from hosttune.settings.nvidia.cards import Cards
 from hosttune.settings.nvidia.config import MIN, GpuConfig, gpu_configs, same_card
-from hosttune.topology import Card
+from hosttune.topology import AMD, INTEL, NVIDIA, Card
+
+# For a driver that does not say. Less could round to 0, which to Intel's means no limit.
+LOWEST_MILLIWATTS = 1000
+HIGHEST_MILLIWATTS = 4_095_000  # more would overflow Intel's register
+
+_BREADTH = {"all": 2, "vendor": 1}
 
 
 class Wish(NamedTuple):
-    power_limit: int | None
-    persistence: bool | None
+    power_limit: int | None = None  # None too where only a sleeping card could say the watts
+    persistence: bool | None = None
+    is_limited: bool = False
+    is_trial: bool = False
 
 
-class GpuWishes(NamedTuple):
-    by_card: Mapping[int, Wish]
-    refusals: Sequence[Problem]
-    absent: Sequence[Problem]
+class Wishes:
+    """Making it reads the cards that the keys name."""
 
+    def __init__(self, configs: Sequence[GpuConfig], cards: Cards) -> None:
+        self.by_card: dict[Card, Wish] = {}
+        self.possible_limits: dict[Card, set[int | None]] = {}  # under any of the profiles
+        self.refusals: list[Problem] = []
+        self.absent: list[Problem] = []
+        self.unreached: Problem | None = None  # the first key that needs NVIDIA's missing driver
+        named: dict[Card, list[GpuConfig]] = {}
+        for config in configs:
+            found = cards.named(config.key)
+            for card in found:
+                named.setdefault(card, []).append(config)
+            if not found:
+                self._miss(config, cards)
+        for card, layers in named.items():
+            layers.sort(key=_strength)
+            if card.error:
+                what = f"GPU {card.label} cannot be read: {card.error}"
+                see = "`nvidia-smi` and the kernel log" if card.vendor == NVIDIA else "`dmesg`"
+                self.absent.append(Problem(what, f"see {see}", layers[-1].places[""]))
+            else:
+                self.by_card[card] = self._wish(layers, card)
 
-def resolve_gpus(configs: Sequence[GpuConfig], cards: Sequence[Card]) -> GpuWishes:
-    wishes: dict[int, Wish] = {}
-    refusals: list[Problem] = []
-    absent: list[Problem] = []
-    for config in configs:
-        if not any(config.key.names(card) for card in cards):
-            what = "there is no GPU" if config.key.by == "all" else "this GPU is not there"
-            listed = "; ".join(f"{card.number}: {card.error or card.uuid}" for card in cards)
-            absent.append(Problem(what, f"the cards are {listed or 'none'}", config.places[""]))
-    for card in cards:
-        named = sorted((c for c in configs if c.key.names(card)), key=_strength)
-        if named and card.error:
-            what = f"GPU {card.number} cannot be read: {card.error}"
-            absent.append(
-                Problem(what, "see `nvidia-smi` and the kernel log", named[-1].places[""])
-            )
-        elif named:
-            wishes[card.number] = _wish(named, card, refusals, absent)
-    return GpuWishes(wishes, refusals, absent)
+    def _miss(self, config: GpuConfig, cards: Cards) -> None:
+        key, place = config.key, config.places[""]
+        if cards.is_for_nvidia(key) and cards.nvidia_error:
+            fix = "remove `gpus`, or record the machine with its driver loaded"
+            what = cards.nvidia_error + cards.other_keys(key)
+            self.unreached = self.unreached or Problem(what, fix, place)
+            return
+        whats = {"all": "there is no GPU", "vendor": f"there is no {key} GPU"}
+        what = whats.get(key.by, "this GPU is not there")
+        self.absent.append(Problem(what, cards.offer(key), place))
 
+    def _wish(self, named: Sequence[GpuConfig], card: Card) -> Wish:
+        """Each layer is checked as if it were the last one on."""
+        wish = Wish()
+        for _, group in groupby(named, key=lambda config: (config.is_trial, config.layer)):
+            layer = [*group]
+            specific = [c for c in layer if c.key.by not in _BREADTH and not c.is_loose]
+            self.refusals += (same_card(specific[0], other) for other in specific[1:])
+            if last := next((config for config in reversed(layer) if config.power_limit), None):
+                limit = self._limit(last, card) if last.limits else None
+                if last.is_on:
+                    wish = Wish(limit, None, last.limits, last.is_trial)
+        return wish._replace(persistence=self._persistence(named, card, wish.is_limited))
 
-def _strength(config: GpuConfig) -> tuple[bool, int, bool]:
-    return config.is_trial, config.layer, config.key.by != "all"
-
-
-def _wish(
-    named: Sequence[GpuConfig], card: Card, refusals: list[Problem], absent: list[Problem]
-) -> Wish:
-    """Each layer is checked as if it were the last one on."""
-    limit, is_limited = None, False
-    for _, group in groupby(named, key=lambda config: (config.is_trial, config.layer)):
-        layer = [*group]
-        specific = [c for c in layer if c.key.by != "all" and not c.is_loose]
-        refusals += (same_card(specific[0], other) for other in specific[1:])
-        if last := next((config for config in reversed(layer) if config.power_limit), None):
-            value = _limit(last, card, refusals, absent) if last.limits else None
-            if last.is_on:
-                limit, is_limited = value, last.limits
-    choices = [c.persistence for c in named if c.is_on and c.persistence is not None]
-    persistence = True if is_limited else next(reversed(choices), None)
-    if "persistence" in card.unsupported:
-        if needs := [c for c in named if c.limits or c.persistence is not None]:
-            what = f"GPU {card.number} does not support persistence"
-            absent.append(Problem(what, "remove its settings", needs[-1].places[""]))
-        persistence = None
-    return Wish(limit, persistence)
-
-
-def _limit(
-    config: GpuConfig, card: Card, refusals: list[Problem], absent: list[Problem]
-) -> int | None:
-    place, limit = config.places["power_limit"], config.power_limit
-    if "power_limit" in card.unsupported:
-        what = f"GPU {card.number} does not support a power limit"
-        absent.append(Problem(what, "set limits only for the cards that do", place))
+    def _persistence(self, named: Sequence[GpuConfig], card: Card, is_limited: bool) -> bool | None:
+        if card.vendor != NVIDIA:  # it keeps its limit without
+            needs = [c for c in named if c.persistence]
+        elif PERSISTENCE in card.unsupported:
+            needs = [c for c in named if c.limits or c.persistence is not None]
+        else:
+            choices = [c.persistence for c in named if c.is_on and c.persistence is not None]
+            return True if is_limited else next(reversed(choices), None)
+        if needs:
+            what = f"GPU {card.label} does not support persistence"
+            fix = "remove its settings" if card.vendor == NVIDIA else "remove `persistence`"
+            self.absent.append(Problem(what, fix, needs[-1].places[""]))
         return None
-    if not isinstance(limit, int):
-        return card.min_limit if limit == MIN else card.default_limit
-    if not card.min_limit <= limit <= card.max_limit and not config.is_loose:
-        what = f"{format_power(limit)} is outside the range of GPU {card.number}"
-        fix = f"write {format_power(card.min_limit)} to {format_power(card.max_limit)}"
-        refusals.append(Problem(what, fix, place))
-    return limit
+
+    def _limit(self, config: GpuConfig, card: Card) -> int | None:
+        place, asked = config.places[POWER_LIMIT], config.power_limit or ""
+        if POWER_LIMIT in card.unsupported:
+            what = f"GPU {card.label} does not support a power limit"
+            self.absent.append(Problem(what, "set limits only for the cards that do", place))
+            return None
+        limit = settles_on(card, asked)
+        self.possible_limits.setdefault(card, set()).add(limit)
+        may_say_later = card.is_asleep and (card.vendor, asked) != (INTEL, MIN)
+        if may_say_later or config.is_loose:
+            return limit
+        lowest, highest = card.min_limit or LOWEST_MILLIWATTS, card.max_limit or HIGHEST_MILLIWATTS
+        if isinstance(asked, int) and not lowest <= asked <= highest:
+            what = f"{format_power(asked)} is outside the range of GPU {card.label}"
+            fix = f"write {format_power(lowest)} to {format_power(highest)}"
+            self.refusals.append(Problem(what, fix, place))
+        elif not limit:
+            which = "lowest" if asked == MIN else "default"
+            what = f"the driver of GPU {card.label} does not say what its {which} limit is"
+            self.refusals.append(Problem(what, "write watts for this card", place))
+        return limit
+
+
+def _strength(config: GpuConfig) -> tuple[bool, int, int]:
+    return config.is_trial, config.layer, -_BREADTH.get(config.key.by, 0)
+
+
+def settles_on(card: Card, asked: int | str) -> int | None:
+    """What the limit reads once it is set: amdgpu drops a fraction, and Intel keeps eighths."""
+    if not isinstance(asked, int):
+        return (card.min_limit if asked == MIN else card.default_limit) or None
+    if card.vendor == AMD:
+        return asked // 1000 * 1000
+    return (asked + 62) // 125 * 125 if card.vendor == INTEL else asked
 
 
 def review(inquiry: Inquiry) -> Verdict:
-    if not (configs := gpu_configs(inquiry.config)):
-        return Verdict()
-    try:
-        wishes = resolve_gpus(configs, inquiry.machine.gpus.read())
-    except Incomplete as error:
-        fix = "remove `gpus`, or record the machine with its driver loaded"
-        return Verdict(absent=[Problem(str(error), fix, configs[0].places[""])])
-    return Verdict(wishes.refusals, wishes.absent)
+    wishes = Wishes(gpu_configs(inquiry.config), Cards(inquiry.machine, inquiry.ledger))
+    return Verdict(wishes.refusals, [*wishes.absent, *filter(None, [wishes.unreached])])
