@@ -20,9 +20,9 @@ from hosttune.settings.cpufreq import binding
 from hosttune.settings.cpufreq.config import clocks, with_clocks
 from hosttune.settings.cpufreq.files import UNCAPPED, read_cap, read_modes, read_platform
 from hosttune.settings.cpufreq.model import CAP
-from hosttune.settings.nvidia.cards import Cards
-from hosttune.settings.nvidia.config import GpuConfig, gpu_configs, with_gpus
-from hosttune.settings.nvidia.wishes import settles_on
+from hosttune.settings.gpus.cards import Cards
+from hosttune.settings.gpus.config import GpuConfig, gpu_configs, with_gpus
+from hosttune.settings.gpus.wishes import settles_on
 from hosttune.sweep.model import CPU, GPU, NO_CAP
 from hosttune.tenants.source import require_cpusets
 from hosttune.topology import NVIDIA, Card, Policy, Topology

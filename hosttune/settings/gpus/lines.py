@@ -11,10 +11,10 @@ from hosttune.ledger import Key
 from hosttune.machine import pci
 from hosttune.machine.ports import POWER_LIMIT, Machine
 from hosttune.quantities import format_power
-from hosttune.settings.nvidia.cards import Cards
-from hosttune.settings.nvidia.config import gpu_configs
-from hosttune.settings.nvidia.limits import GpuSettings, waits_for_waking
-from hosttune.settings.nvidia.wishes import LOWEST_MILLIWATTS, Wish, Wishes
+from hosttune.settings.gpus.cards import Cards
+from hosttune.settings.gpus.config import gpu_configs
+from hosttune.settings.gpus.limits import GpuSettings, waits_for_waking
+from hosttune.settings.gpus.wishes import LOWEST_MILLIWATTS, Wish, Wishes
 from hosttune.topology import NVIDIA, Card
 from hosttune.views import BAD, GOOD, ODD, QUIET, ConfigLine, Proposals, Row, StatusPart
 

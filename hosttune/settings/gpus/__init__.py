@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any
 from hosttune.control import Verdict
 from hosttune.kind import Kind
 from hosttune.kinds import GPUS
-from hosttune.settings.nvidia import wishes
-from hosttune.settings.nvidia.config import conflicts, gpu_configs, overlaid, read_gpus, with_gpus
-from hosttune.settings.nvidia.limits import GpuSettings
+from hosttune.settings.gpus import wishes
+from hosttune.settings.gpus.config import conflicts, gpu_configs, overlaid, read_gpus, with_gpus
+from hosttune.settings.gpus.limits import GpuSettings
 
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -49,29 +49,29 @@ class Gpus(Kind):
         return with_gpus(merged, [gpu._replace(is_loose=True) for gpu in gpu_configs(config)])
 
     def recover(self, loss: Loss) -> Recovered:
-        from hosttune.settings.nvidia import recovery
+        from hosttune.settings.gpus import recovery
 
         return recovery.recover(loss)
 
     def recorded_write(
         self, files: Files, topology: Callable[[], Topology], path: str, text: str
     ) -> Mapping[str, str] | None:
-        from hosttune.settings.nvidia import recorded
+        from hosttune.settings.gpus import recorded
 
         return recorded.write(files, path, text)
 
     def status(self, situation: Situation, differences: Sequence[Change]) -> StatusPart:
-        from hosttune.settings.nvidia import lines
+        from hosttune.settings.gpus import lines
 
         return lines.status(situation)
 
     def propose(self, machine: Machine, topology: Topology) -> Proposals:
-        from hosttune.settings.nvidia import lines
+        from hosttune.settings.gpus import lines
 
         return lines.propose(machine)
 
     def checks(self) -> Mapping[str, Callable[[Exam], Answers]]:
-        from hosttune.settings.nvidia import checks
+        from hosttune.settings.gpus import checks
 
         return {
             "legacy-gpu": checks.legacy_gpu,

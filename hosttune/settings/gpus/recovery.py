@@ -4,9 +4,9 @@ from hosttune.change import Remark
 from hosttune.kinds import GPUS
 from hosttune.ledger import Entry, Key
 from hosttune.machine.ports import PERSISTENCE, POWER_LIMIT
-from hosttune.settings.nvidia.cards import Cards
-from hosttune.settings.nvidia.config import gpu_configs
-from hosttune.settings.nvidia.wishes import Wishes
+from hosttune.settings.gpus.cards import Cards
+from hosttune.settings.gpus.config import gpu_configs
+from hosttune.settings.gpus.wishes import Wishes
 from hosttune.views import Loss, Recovered
 
 # A driver starts with persistence off, and a limit goes back to the card's default.

@@ -8,8 +8,8 @@ from hosttune.control import Inquiry, Verdict
 from hosttune.errors import Problem
 from hosttune.machine.ports import PERSISTENCE, POWER_LIMIT
 from hosttune.quantities import format_power
-from hosttune.settings.nvidia.cards import Cards
-from hosttune.settings.nvidia.config import MIN, GpuConfig, gpu_configs, same_card
+from hosttune.settings.gpus.cards import Cards
+from hosttune.settings.gpus.config import MIN, GpuConfig, gpu_configs, same_card
 from hosttune.topology import AMD, INTEL, NVIDIA, Card
 
 # For a driver that does not say. Less could round to 0, which to Intel's means no limit.

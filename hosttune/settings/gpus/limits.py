@@ -10,9 +10,9 @@ from hosttune.kinds import GPUS
 from hosttune.ledger import Entry, Key
 from hosttune.machine.ports import PERSISTENCE, POWER_LIMIT
 from hosttune.quantities import format_power
-from hosttune.settings.nvidia.cards import Cards, is_nvidias
-from hosttune.settings.nvidia.config import gpu_configs
-from hosttune.settings.nvidia.wishes import Wish, Wishes
+from hosttune.settings.gpus.cards import Cards, is_nvidias
+from hosttune.settings.gpus.config import gpu_configs
+from hosttune.settings.gpus.wishes import Wish, Wishes
 from hosttune.topology import INTEL, NVIDIA, Card
 
 # Marks a power limit that only a sweep has set. The card had somebody else's limit before.

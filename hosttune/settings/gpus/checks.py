@@ -12,8 +12,8 @@ from hosttune.findings import Answers, Finding, Skipped, edit, sudo, systemctl
 from hosttune.machine import cgroups, container_gpus, pci
 from hosttune.machine.ports import CPUS, Container
 from hosttune.machine.unit_sources import in_force, words_of
-from hosttune.settings.nvidia.cards import Cards
-from hosttune.settings.nvidia.config import gpu_configs
+from hosttune.settings.gpus.cards import Cards
+from hosttune.settings.gpus.config import gpu_configs
 from hosttune.tenants.reload_guard import Foreign, foreign_gpu_containers
 from hosttune.topology import NVIDIA
 
