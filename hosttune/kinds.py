@@ -43,7 +43,7 @@ TABLE = {
     VMS: Row("cpusets:VM_PINS", turn=4, places_tenants=True, has_births=True),
     SHIELD: Row("shield:KIND", turn=5, follows_tenants=True, has_births=True),
     MEMORY: Row("memory:KIND", turn=6),
-    GPUS: Row("nvidia:KIND", turn=7, needs_lanes=False, is_slow=True),
+    GPUS: Row("gpus:KIND", turn=7, needs_lanes=False, is_slow=True),
 }
 
 KINDS = tuple(TABLE)

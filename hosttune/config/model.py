@@ -22,14 +22,14 @@ def is_glob(name: str) -> bool:
 
 
 class GpuKey(NamedTuple):
-    by: str  # all, index, uuid or pci
+    by: str  # all, vendor, index, uuid or pci
     value: str
 
     def __str__(self) -> str:
         return self.value
 
     def names(self, card: Card) -> bool:
-        return self.by == "all" or self.value in (str(card.number), card.uuid, card.pci)
+        return self.value in ("all", card.vendor, card.label, card.uuid, card.pci)
 
 
 class Selector(NamedTuple):

@@ -5,7 +5,7 @@ import re
 from hosttune.config.model import LOCAL, ContainerRule, GpuKey
 from hosttune.cpuset import CpuSet
 from hosttune.errors import BadValue, did_you_mean, quoted
-from hosttune.topology import EFFICIENCY, PERFORMANCE
+from hosttune.topology import EFFICIENCY, PERFORMANCE, VENDORS
 
 LONGEST_LANE_NAME = 64
 LONGEST_GLOB = 1024
@@ -61,19 +61,21 @@ def gpu_key(text: str) -> GpuKey:
     lower = text.lower()
     if lower == "all":
         return GpuKey("all", "all")
+    if lower in VENDORS:
+        return GpuKey("vendor", lower)
     if re.fullmatch("[0-9]{1,4}", text):
         return GpuKey("index", str(int(text)))
     if re.fullmatch("gpu-[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", lower):
         return GpuKey("uuid", "GPU" + lower[3:])
     if match := re.fullmatch(r"(?:([0-9a-f]{4,8}):)?([0-9a-f]{2}:[0-9a-f]{2}\.[0-7])", lower):
         return GpuKey("pci", f"{int(match[1] or '0', 16):04x}:{match[2]}")
-    fix = "write an index, a whole UUID (GPU-...) or a PCI address such as 0000:41:00.0"
+    fix = "write a vendor, an index, a whole UUID (GPU-...) or a PCI address such as 0000:41:00.0"
     raise BadValue(f"{quoted(text)} does not name a GPU", fix)
 
 
 def one_gpu(text: str) -> GpuKey:
     key = gpu_key(text)
-    if key.by == "all":
+    if key.by in ("all", "vendor"):
         raise BadValue("near_gpu takes one card", "write its index, UUID or PCI address")
     return key
 

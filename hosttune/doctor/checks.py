@@ -19,7 +19,7 @@ from hosttune.doctor.exam import Exam
 from hosttune.errors import Incomplete, listed
 from hosttune.findings import Answers, Finding, Note, Skipped
 from hosttune.kinds import ALL_KINDS, LANE_KINDS, load_all
-from hosttune.settings.nvidia.checks import cut_off_by_reload
+from hosttune.settings.gpus.checks import cut_off_by_reload
 
 PASSED, FOUND, SKIPPED, UNREAD = "passed", "found", "skipped", "unread"
 

@@ -20,7 +20,7 @@ from hosttune.machine.processes import Processes
 from hosttune.machine.side_by_side import side_by_side
 from hosttune.machine.unit_sources import UnitSources
 from hosttune.settings.cpufreq.config import clocks
-from hosttune.settings.nvidia.config import gpu_configs
+from hosttune.settings.gpus.config import gpu_configs
 from hosttune.tenants.matching import Matcher
 from hosttune.tenants.units import Units
 
@@ -112,7 +112,7 @@ class Exam:
 
     @property
     def sets_power_limits(self) -> bool:
-        return any(gpu.power_limit for gpu in gpu_configs(self.config))
+        return any(gpu.limits for gpu in gpu_configs(self.config))
 
     @cached_property
     def sources(self) -> UnitSources:

@@ -8,6 +8,7 @@ from hosttune.doctor.exam import Exam
 from hosttune.findings import Answers, Finding, systemctl
 from hosttune.machine.unit_sources import in_force, start_commands
 from hosttune.settings.cpufreq.config import UNSET, clocks
+from hosttune.settings.gpus.checks import limited_vendor_ids
 
 
 class Rival(NamedTuple):
@@ -34,11 +35,11 @@ def _profiles_reach_cpus(exam: Exam) -> bool:
 
 
 def _lact_has_a_card(exam: Exam) -> bool:
-    """It names each card that it manages by PCI ids, and 10DE is NVIDIA."""
+    """It names each card that it manages by PCI ids, of which the vendor's comes first."""
     if not exam.sets_power_limits:
         return False
     config = exam.host.read("/etc/lact/config.yaml")
-    return config is None or "10de:" in config.lower()
+    return config is None or any(f"{id}:" in config.lower() for id in limited_vendor_ids(exam))
 
 
 RIVALS = (

@@ -52,7 +52,7 @@ class Placement:
         for selector in lane.selectors:
             if selector.near_gpu and selector.near_gpu not in gpu_nodes:
                 what = f"GPU {selector.near_gpu} is not there, so no lane can be placed"
-                fix = "`nvidia-smi -L` lists the cards"
+                fix = "`nvidia-smi -L` lists NVIDIA's cards, and `lspci -D` every PCI address"
                 if selector.near_gpu.by == "uuid":
                     fix += (
                         "; a UUID is unknown until the driver has loaded, and a PCI address is not"

@@ -1,12 +1,10 @@
-"""Docker and GPUs where no config asks for them. A host that simply has none is not a fault."""
+"""Docker where no config asks for it. A host that simply has none is not a fault."""
 
 from collections.abc import Sequence
 
 from hosttune.errors import Incomplete
-from hosttune.machine import pci
 from hosttune.machine.docker_packagings import installed_packaging
 from hosttune.machine.ports import Container, Machine
-from hosttune.topology import Card
 
 
 def containers_if_any(machine: Machine) -> tuple[Sequence[Container] | None, str]:
@@ -15,14 +13,6 @@ def containers_if_any(machine: Machine) -> tuple[Sequence[Container] | None, str
         return machine.containers.list(), ""
     except Incomplete as error:
         return None, str(error) if has_docker(machine) else ""
-
-
-def cards_if_any(machine: Machine) -> tuple[Sequence[Card], str]:
-    """The cards, or the reason where the bus has some that cannot be read."""
-    try:
-        return machine.gpus.read(), ""
-    except Incomplete as error:
-        return (), str(error) if pci.nvidia_cards(machine.files) else ""
 
 
 def has_docker(machine: Machine) -> bool:

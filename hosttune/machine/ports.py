@@ -5,6 +5,7 @@ from contextlib import AbstractContextManager
 from typing import NamedTuple, Protocol
 
 from hosttune.cpuset import EMPTY, CpuSet
+from hosttune.errors import Incomplete
 from hosttune.topology import Card
 
 STATE_FOLDER = "/var/lib/hosttune"
@@ -14,6 +15,10 @@ BOOT_ID_PATH = "/proc/sys/kernel/random/boot_id"
 
 CPUS, MEMORY_NODES = "cpus", "memory_nodes"
 POWER_LIMIT, PERSISTENCE = "power_limit", "persistence"
+
+
+class NoGpuDriver(Incomplete):
+    """NVIDIA's driver is not even installed."""
 
 
 class Container(NamedTuple):
@@ -108,6 +113,8 @@ class Tasks(Protocol):
 
 
 class Gpus(Protocol):
+    """NVIDIA's. The other vendors' are files: see hwmon_gpus.py."""
+
     def read(self, numbers: Collection[int] | None = None) -> Sequence[Card]: ...
 
     def write(self, settings: Mapping[int, Sequence[tuple[str, int]]]) -> Mapping[int, str]:

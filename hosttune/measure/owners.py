@@ -123,7 +123,9 @@ class Owners:
         given |= {
             index_at.get(at or "", name) for name, at in container_gpus.addresses(files, container)
         }
-        return tuple(n for n, uuid in sorted(self._cards.items()) if given & {"all", str(n), uuid})
+        # `all` and an index are NVIDIA's. Another vendor's card has its PCI address for a UUID.
+        names = {n: {u} if ":" in u else {"all", str(n), u} for n, u in self._cards.items()}
+        return tuple(n for n in sorted(names) if given & names[n])
 
     def _is_ours(self, prefix: str) -> bool:
         return prefix == self.machine.containers.scope_prefix

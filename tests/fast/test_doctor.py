@@ -22,6 +22,7 @@ from hosttune.machine.ports import BOOT_ID_PATH, LEDGER_PATH, Unit
 from hosttune.machine.recorded import RecordedMachine
 from hosttune.machine.sysfs import CPU, CPUFREQ
 from tests.fast.box import ROOT, Box, cli
+from tests.fast.hwmon_cards import radeon
 from tests.fast.machines import machine
 
 CONFIG = """\
@@ -319,6 +320,12 @@ FAULTS = {
         "power-profiles-daemon": rival("power-profiles-daemon.service"),
         "(auto-cpufreq.service)": rival("auto-cpufreq.service"),
         "snap.auto-cpufreq": rival("snap.auto-cpufreq.service.service"),
+        "LACT (lactd.service)": rival(
+            "lactd.service",
+            texts={"/etc/lact/config.yaml": "1002:744C-"},
+            files=radeon(highest=450),
+            edit=("  all:", "  amd:"),
+        ),
         "LACT": rival("lactd.service", texts={"/etc/lact/config.yaml": "gpus:\n  10DE:2B85-"}),
     },
     "rival-unit": {
