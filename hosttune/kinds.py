@@ -44,7 +44,7 @@ TABLE = {
     SHIELD: Row("shield:KIND", turn=5, follows_tenants=True, has_births=True),
     MEMORY: Row("memory:KIND", turn=6),
     CACHE: Row("cache:KIND", turn=8),
-    GPUS: Row("nvidia:KIND", turn=7, needs_lanes=False, is_slow=True),
+    GPUS: Row("gpus:KIND", turn=7, needs_lanes=False, is_slow=True),
 }
 
 KINDS = tuple(TABLE)
