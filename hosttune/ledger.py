@@ -36,6 +36,13 @@ class Actor(NamedTuple):
     user: str = ""
     note: str = ""  # what limits the answer, such as that the process was gone
 
+    def __str__(self) -> str:
+        if not (self.command or self.pid):
+            return self.note or self.user or "unknown"
+        facts = (self.pid and f"pid {self.pid}", self.unit, self.user, self.note)
+        details = ", ".join(fact for fact in facts if fact)
+        return f"{self.command or 'a process'}{f' ({details})' * bool(details)}"
+
 
 class Entry(NamedTuple):
     """One setting that hosttune owns. Values are text, in the platform's own units."""
@@ -95,6 +102,7 @@ class Ledger:
         self.lanes: dict[str, LaneSummary] = {}
         self.drifts: dict[str, dict[str, int]] = {}  # kind -> lane -> count
         self.last_drift = Drift()
+        self.rivals: dict[Key, Actor] = {}  # who was last seen to undo each setting
         self.damage: list[str] = []  # what was wrong with the parts that were dropped on reading
 
     def of_kind(self, kind: str) -> Iterator[tuple[Key, Entry]]:
@@ -123,6 +131,8 @@ class Ledger:
             "drifts": self.drifts,
             "last_drift": to_json(self.last_drift),
         }
+        rivals = {"/".join(k): to_json(by) for k, by in self.rivals.items() if k in self.entries}
+        document |= {"rivals": rivals} if rivals else {}
         return json.dumps(document, sort_keys=True).encode() + b"\n"
 
     @classmethod
@@ -163,6 +173,8 @@ class Ledger:
         ledger.lanes = table("lanes", partial(_record, LaneSummary))
         ledger.drifts = table("drifts", _counts)
         ledger.last_drift = whole("last_drift", partial(from_json, Drift), Drift())
+        if rivals := table("rivals", partial(_record, Actor)):
+            ledger.rivals = {k: by for k in ledger.entries if (by := rivals.get("/".join(k)))}
         return ledger
 
 

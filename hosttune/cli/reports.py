@@ -1,9 +1,11 @@
 """A pass's report, as the commands that run one print it."""
 
 from hosttune.cli.output import log, print_json
+from hosttune.engine import fights
 from hosttune.engine.pause import Pause
 from hosttune.engine.report import Line, Report
 from hosttune.errors import Exit, Level
+from hosttune.ledger import Actor, Ledger
 from hosttune.machine.ports import Machine
 
 
@@ -49,6 +51,17 @@ def pause_json(pause: Pause) -> dict[str, object]:
     }
 
 
+def actor_json(actor: Actor | None) -> dict[str, object]:
+    return {name: value or None for name, value in (actor or Actor())._asdict().items()}
+
+
+def fights_json(ledger: Ledger, now: float) -> list[dict[str, object]]:
+    return [
+        {**fight._asdict(), "lane": fight.lane or None, "by": actor_json(fight.by)}
+        for fight in fights.under_way(ledger, now)
+    ]
+
+
 def _change(line: Line) -> dict[str, object]:
     change = line.change
     return {
@@ -62,4 +75,5 @@ def _change(line: Line) -> dict[str, object]:
         "phase": change.phase.name.lower(),
         "result": line.result.value if line.result else "planned",
         "detail": line.detail or None,
+        "by": actor_json(change.by),
     }

@@ -14,6 +14,7 @@ from hosttune.doctor import (
     rivals,
     runners,
     schedule,
+    writers,
 )
 from hosttune.doctor.exam import Exam
 from hosttune.errors import Incomplete, listed
@@ -35,6 +36,7 @@ CHECKS: dict[str, Callable[[Exam], Answers]] = {
     "pass-succeeded": schedule.pass_succeeded,
     "units-current": installation.units_current,
     "config-owner": installation.config_owner,
+    "write-events": writers.write_events,
     "cgroup-v2": pinning.cgroup_v2,
     "docker-driver": pinning.docker_driver,
     "parent-slice": pinning.parent_slice,
@@ -42,6 +44,7 @@ CHECKS: dict[str, Callable[[Exam], Answers]] = {
     "masking-drop-in": drop_ins.masking_drop_in,
     "isolated-cpus": isolation.isolated_cpus,
     **_checks_of(LANE_KINDS),
+    "fight": writers.fight,
     "rival-daemon": rivals.rival_daemon,
     "rival-unit": jobs.rival_unit,
     "rival-cron": jobs.rival_cron,

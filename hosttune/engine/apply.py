@@ -1,6 +1,7 @@
 """The pass: each phase is recorded in the ledger, written and read back before the next."""
 
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 from hosttune.change import DRIFT, Change, Effect, Outcome, Phase, Remark, Result
 from hosttune.config.load import validation_mark
@@ -8,30 +9,59 @@ from hosttune.engine import fights, guards
 from hosttune.engine.leftovers import leftovers
 from hosttune.engine.metrics import publish
 from hosttune.engine.pause import Pause, active_pauses, released_kinds, skipped_kinds
-from hosttune.engine.report import LEVELS, STATE, Line, Log, Report, held_notes, remark_lines
+from hosttune.engine.report import (
+    LEVELS,
+    STATE,
+    Line,
+    Log,
+    Report,
+    held_notes,
+    merged,
+    remark_lines,
+)
 from hosttune.engine.store import Store
 from hosttune.engine.survey import DAEMON, Request, Survey
 from hosttune.errors import Exit, Incomplete, Level, Refused
-from hosttune.kinds import ALL_KINDS, LANE_KINDS, load_all
+from hosttune.kinds import ALL_KINDS, EVENT_KINDS, LANE_KINDS, load_all
 from hosttune.layout.model import Lane
 from hosttune.ledger import Drift, Key, LaneSummary, Ledger, Stamp
 from hosttune.machine.ports import Machine
 
+if TYPE_CHECKING:
+    from hosttune.engine.lookout import Lookout
 
-def apply(machine: Machine, request: Request, log: Log) -> Report:
+
+def apply(machine: Machine, request: Request, log: Log, lookout: "Lookout | None" = None) -> Report:
     """Changes are logged as they are made; failures are left to the caller."""
     with machine.state.lock():
-        return Pass(machine, request, log).run()
+        return Pass(machine, request, log, lookout=lookout).run()
+
+
+def name_writers(survey: Survey, lookout: "Lookout | None" = None) -> None:
+    """Adds to each drift who caused it, where the daemon saw that. A quiet pass reads nothing."""
+    plans = survey.plans.values()
+    if any(change.cause == DRIFT for plan in plans for change in plan.changes):
+        from hosttune.engine import sightings
+
+        seen = lookout.sightings() if lookout else sightings.load(survey.machine).sightings
+        sightings.name_writers(survey.machine, plans, seen)
 
 
 class Pass:
     """Its caller holds the lock."""
 
     def __init__(
-        self, machine: Machine, request: Request, log: Log, pause: Pause | None = None
+        self,
+        machine: Machine,
+        request: Request,
+        log: Log,
+        pause: Pause | None = None,
+        lookout: "Lookout | None" = None,
     ) -> None:
         """`pause` stands in for the operator's pause, whose file may not have been written."""
         self.machine, self.request, self.log = machine, request, log
+        self.lookout = lookout
+        self.is_prompted = request.container_ids is not None or request.follows_write
         self.store = Store(machine)
         self.ledger = self.store.ledger
         self.pauses = active_pauses(machine)
@@ -39,6 +69,7 @@ class Pass:
             self.pauses = [pause, *(sweep for sweep in self.pauses if sweep.pid)]
         self.report = Report(self.pauses, machine.clock.now())
         self.outcomes: list[Outcome] = []
+        self.new_fights: list[Line] = []
 
     def run(self) -> Report:
         request = self.request
@@ -51,6 +82,7 @@ class Pass:
         if self.store.warning:
             self._note(Level.WARNING, [self.store.warning])
         if survey:
+            name_writers(survey, self.lookout)
             self._adopt(survey)
             for phase in Phase:
                 self._run_phase(survey, phase)
@@ -62,6 +94,9 @@ class Pass:
                 self.report.wants_events |= control.wants_events
                 self.report.nurseries.update(control.nurseries)
                 self.report.saw_engine_enforce |= control.saw_engine_enforce
+        if self.lookout:
+            kept = {key for plan in (survey.plans.values() if survey else ()) for key in plan.keep}
+            self.lookout.follow(self.ledger.entries, kept, {o.change.key for o in self.outcomes})
         self._finish()
         return self.report
 
@@ -125,6 +160,8 @@ class Pass:
             if change.key not in waiting:
                 self.ledger.entries[change.key] = change.entry._replace(pending=change.cause)
         self.store.save()
+        if self.lookout:
+            self.lookout.before_writing(c for c in changes if c.key not in waiting)
 
         errors: dict[Key, str] = {}
         # Pins go before releases: a tenant may be relying on the slice that is about to be freed.
@@ -142,35 +179,56 @@ class Pass:
         self.outcomes += outcomes
         for line in self.report.add(outcomes):
             self._log_change(line)
+        self._announce_fights()
         self._note(Level.NOTICE, remark_lines(held_notes(outcomes)))
 
     def _cools_down(self, change: Change) -> bool:
         """Only events can come faster than the daemon's own period."""
         before = self.ledger.entries.get(change.key)
-        is_event = self.request.container_ids is not None
-        return is_event and fights.must_cool_down(change, before, self.report.time)
+        if not self.is_prompted:
+            return False
+        # A heal through an engine is costly, so it waits for a slow rival too.
+        is_cheap = change.by is not None and change.key.kind not in EVENT_KINDS
+        is_slow_rival = is_cheap and not (self.lookout and self.lookout.is_quick(change.key))
+        return fights.must_cool_down(change, before, self.report.time, is_slow_rival)
 
     def _record(self, outcome: Outcome) -> Outcome:
         change, entries = outcome.change, self.ledger.entries
+        if outcome.result is Result.FAILED and change.by:
+            # A rival in a tight loop undoes a heal before it can be read back.
+            change = self._counted(change)
+            entries[change.key] = change.entry._replace(pending=change.cause)
+            return outcome._replace(detail=f"{outcome.detail}; it may have been undone again")
         if outcome.result not in (Result.DONE, Result.HELD):
             return outcome  # the entry stays pending
-        if change.cause == DRIFT and change.effect is Effect.VISIBLE:
-            change = change._replace(entry=fights.counted(change, self.report.time))
+        if change.cause == DRIFT and (change.effect is Effect.VISIBLE or change.by):
+            change = self._counted(change)
         entries[change.key] = change.entry._replace(settled=outcome.settled)
         if change.forget:
             del entries[change.key]
         return outcome._replace(change=change)
 
+    def _counted(self, change: Change) -> Change:
+        change = change._replace(entry=fights.counted(change, self.report.time))
+        fights.note_rival(self.ledger, change)
+        if change.entry.undone == fights.FIGHT_HEALS:
+            self.new_fights.append(Line(change._replace(by=self.ledger.rivals.get(change.key))))
+        return change
+
+    def _announce_fights(self) -> None:
+        for line in merged(self.new_fights):
+            fight = (
+                f"{line.subject}: this is a fight: {line.change.key.setting} was undone "
+                f"{fights.FIGHT_HEALS} times, and {fights.last_by(line.change.by)}; "
+                "healing goes on quietly, and `hosttune doctor` and `lint` look for the rival"
+            )
+            self._note(Level.WARNING, [fight])
+        self.new_fights = []
+
     def _log_change(self, line: Line) -> None:
         change = line.change
         heals = change.entry.undone if change.cause == DRIFT else 0
         self.log(Level.INFO if heals > fights.FIGHT_HEALS else LEVELS[change.cause], str(line))
-        if heals == fights.FIGHT_HEALS:
-            fight = (
-                f"{line.subject}: this is a fight: {change.key.setting} was undone {heals} times; "
-                "healing goes on quietly, and `hosttune doctor` and `lint` look for the rival"
-            )
-            self._note(Level.WARNING, [fight])
         if change.cause == DRIFT:
             counts = self.ledger.drifts.setdefault(change.key.kind, {})
             counts[change.lane] = counts.get(change.lane, 0) + 1
@@ -206,7 +264,7 @@ class Pass:
 
     def _finish(self) -> None:
         request, ledger = self.request, self.ledger
-        is_periodic = request.runner == DAEMON and request.container_ids is None
+        is_periodic = request.runner == DAEMON and not self.is_prompted
         is_stamped = is_periodic or (request.kinds == ALL_KINDS and not request.releases)
         if is_stamped:
             has_failed = any(ledger.failures.values()) or any(p.damage for p in self.pauses)

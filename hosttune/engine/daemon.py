@@ -1,4 +1,4 @@
-"""The pass in a loop, woken early by the engine's events and by newborn cgroups."""
+"""The pass in a loop, woken early by the engine's events, newborn cgroups and outside writes."""
 
 import os
 import queue
@@ -12,6 +12,7 @@ from enum import Enum
 from hosttune.change import Remark, Result
 from hosttune.config.load import digest_of, read_config
 from hosttune.engine.apply import apply
+from hosttune.engine.lookout import Lookout
 from hosttune.engine.report import STATE, Log, Report, remark_lines
 from hosttune.engine.survey import DAEMON, Request
 from hosttune.errors import HosttuneError, Incomplete, Level, Refused
@@ -32,6 +33,7 @@ class Signal(Enum):
     RELOAD = "reload"
     RESYNC = "resync"
     STOP = "stop"
+    WRITE = "write"
 
 
 class Daemon:
@@ -50,6 +52,8 @@ class Daemon:
         self.nurseries: set[str] = set()
         self.failed: Counter[str] = Counter()  # by container id
         self.engine_enforces = False
+        self.lookout = Lookout(machine, lambda: self.inbox.put(Signal.WRITE))
+        self.deafness = ""  # why no writes are heard, as the log has it
         watchdog = int(os.environ.get("WATCHDOG_USEC") or 0) / 1e6
         self.feed_seconds = watchdog / 3 if watchdog else PERIOD_SECONDS
 
@@ -67,6 +71,7 @@ class Daemon:
             self.id_count += len(ids)
             if Signal.STOP in messages:
                 self.notify("STOPPING=1")
+                self.lookout.close()
                 return
             if Signal.RESYNC in messages:
                 self.engine_enforces = False  # it may have come back as another version
@@ -81,6 +86,18 @@ class Daemon:
                 kinds = BIRTH_KINDS if Signal.BIRTH in messages else frozenset()
                 if kinds := kinds | (EVENT_KINDS | FOLLOWING_KINDS if ids else frozenset()):
                     self._pass(kinds, ids)
+            self._heal_writes()
+
+    def _heal_writes(self) -> None:
+        due = self.lookout.take_due()
+        if due and self.refused is not None and self.refused == self._file_digest():
+            self.lookout.publish()
+            return
+        if kinds := frozenset(key.kind for key in due) - EVENT_KINDS:
+            # Not narrowed to any container, since the guards of a cap must see every tenant.
+            self._pass(kinds, None, follows_write=True)
+        if ids := frozenset(e.identity for key, e in due.items() if key.kind in EVENT_KINDS):
+            self._pass(EVENT_KINDS | FOLLOWING_KINDS, ids)
 
     def _is_due(self) -> bool:
         is_crowded = self.id_count > MOST_IDS and self.refused is None
@@ -100,15 +117,25 @@ class Daemon:
         self._pass(ALL_KINDS if started >= self.next_slow_pass else ALL_KINDS - SLOW_KINDS, None)
         self.next_pass = max(started + PERIOD_SECONDS, time.monotonic() + 1)
 
-    def _pass(self, kinds: frozenset[str], ids: frozenset[str] | None) -> None:
+    def _pass(
+        self, kinds: frozenset[str], ids: frozenset[str] | None, follows_write: bool = False
+    ) -> None:
         started, digest = time.monotonic(), self._file_digest()
         if self.refused is not None:
-            kinds, ids = ALL_KINDS, None  # only a full pass can tell that it is mended
+            # Only a full pass can tell that it is mended.
+            kinds, ids, follows_write = ALL_KINDS, None, False
         request = Request(
-            self.config_path, kinds, ids, DAEMON, engine_enforces=self.engine_enforces
+            self.config_path,
+            kinds,
+            ids,
+            DAEMON,
+            engine_enforces=self.engine_enforces,
+            follows_write=follows_write,
         )
+        is_whole = ids is None and not follows_write
+        self.lookout.begin_pass(is_whole)
         try:
-            report = apply(self.machine, request, self.log)
+            report = apply(self.machine, request, self.log, self.lookout)
         except HosttuneError as error:
             if isinstance(error, Refused):
                 self.refused = digest
@@ -116,6 +143,8 @@ class Daemon:
             state = "config refused, nothing is written" if self.refused is not None else "failing"
             self.notify(f"STATUS={state}")
             return
+        finally:
+            self._tell_of_writes()
         if self.refused is not None and report.config_hash:
             self.log(Level.NOTICE, "the config is valid now")
             self.refused = None
@@ -125,11 +154,17 @@ class Daemon:
         )
         if SLOW_KINDS & report.kinds:
             self.next_slow_pass = started + SLOW_PERIOD_SECONDS - 1
-        self._watch(report, is_whole=ids is None)
-        self._tell(report, is_whole=ids is None)
+        self._watch(report, is_whole)
+        self._tell(report, is_whole)
         if report.wants_events and not (self.listener and self.listener.is_alive()):
             self.listener = threading.Thread(target=self._listen, daemon=True)
             self.listener.start()
+
+    def _tell_of_writes(self) -> None:
+        self.lookout.publish()
+        if (fault := self.lookout.fault) and fault != self.deafness:
+            self.deafness = fault
+            self.log(Level.NOTICE, f"polling every {PERIOD_SECONDS} s, since {fault}")
 
     def _watch(self, report: Report, is_whole: bool) -> None:
         if not (report.nurseries or self.nurseries):

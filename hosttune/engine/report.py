@@ -57,9 +57,11 @@ class Line(NamedTuple):
         lane = f"{'released from ' * was_in_lane}lane {change.lane}, " if change.lane else ""
         why = lane + change.cause
         text = f"{self.subject}: {change.key.setting} {change.old} -> {change.new} ({why})"
+        text += f", undone by {change.by}" if change.by else ""
+        joint = ";" if change.by else ""
         if self.result is Result.FAILED:
-            return f"{text} failed: {self.detail}"
-        return f"{text} deferred: {self.detail}" if self.result is Result.DEFERRED else text
+            return f"{text}{joint} failed: {self.detail}"
+        return f"{text}{joint} deferred: {self.detail}" if self.result is Result.DEFERRED else text
 
 
 class Report:
@@ -110,7 +112,7 @@ def merged(lines: Iterable[Line]) -> list[Line]:
     for line in lines:
         change = line.change
         alike = (change.key.setting, change.subject, change.lane, change.old, change.new)
-        first = groups.setdefault(key := (*alike, change.cause, *line[1:]), line)
+        first = groups.setdefault(key := (*alike, change.cause, change.by, *line[1:]), line)
         groups[key] = first._replace(
             change=first.change._replace(cpus=first.change.cpus | change.cpus)
         )

@@ -5,6 +5,7 @@ from contextlib import AbstractContextManager
 from typing import NamedTuple, Protocol
 
 from hosttune.cpuset import EMPTY, CpuSet
+from hosttune.ledger import Actor
 from hosttune.topology import Card
 
 STATE_FOLDER = "/var/lib/hosttune"
@@ -45,6 +46,11 @@ class Unit(NamedTuple):
     affinity: CpuSet = EMPTY  # the unit's own CPUAffinity= setting
     slice: str = ""  # where a service will start; empty while it is running
     memory_max: int = 0  # in bytes; 0 is no ceiling
+
+
+class Write(NamedTuple):
+    path: str
+    by: Actor
 
 
 class TextFiles(Protocol):
@@ -107,6 +113,24 @@ class Tasks(Protocol):
         """From now on, calls back from another thread when one of these cgroups gains a child."""
 
 
+class Watcher(Protocol):
+    """Other processes' writes to the kernel's files. Only `wait` may run beside another call."""
+
+    def watch(self, paths: Collection[str]) -> None:
+        """Adds the files that these paths name now. One that does not exist is left out."""
+
+    def unwatch(self, paths: Collection[str]) -> None: ...
+
+    def wait(self, seconds: float | None) -> None:
+        """Until there may be something to take."""
+
+    def interrupt(self) -> None:
+        """Ends the wait that is under way, or else the next."""
+
+    def take(self) -> Sequence[Write]:
+        """The writes since the last call. Those of one process to one file may come as one."""
+
+
 class Gpus(Protocol):
     def read(self, numbers: Collection[int] | None = None) -> Sequence[Card]: ...
 
@@ -150,6 +174,9 @@ class Machine(Protocol):
 
     @property
     def tasks(self) -> Tasks: ...
+
+    @property
+    def watcher(self) -> Watcher: ...
 
     @property
     def gpus(self) -> Gpus: ...

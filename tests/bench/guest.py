@@ -6,6 +6,7 @@ import sys
 import time
 
 from tests.bench.figures import Figures
+from tests.bench.heal import outside_writes, tight_loop
 from tests.bench.quiet_pass import medians, quiet_pass, tuned_holding_the_caps
 from tests.bench.shield import crowded_host, exclusive_lane
 from tests.vm.guest import PROJECT, Guest, lab
@@ -113,12 +114,12 @@ def idle(figures, guest):
     before = usage()
     time.sleep(IDLE_SECONDS)
     timer, daemon = (after - earlier for after, earlier in zip(usage(), before, strict=True))
-    figures.add("idle daemon's CPU / the timer's", daemon / timer, 1)
+    figures.add("idle daemon's CPU / the timer's, metrics off", daemon / timer, 1)
 
 
 BENCHMARKS = (
     *(quiet_pass, beside_tuned, start_to_pin, born_in_the_slice, idle),
-    *(crowded_host, exclusive_lane),
+    *(outside_writes, tight_loop, crowded_host, exclusive_lane),
 )
 
 if __name__ == "__main__":

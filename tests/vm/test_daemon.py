@@ -1,5 +1,7 @@
 """The daemon under its own unit, with no timer beside it."""
 
+import re
+
 import pytest
 
 from hosttune.install.unit_files import DAEMON, SERVICE, render_unit
@@ -47,7 +49,8 @@ class Daemon:
     def news(self):
         lines = self.guest.journal(DAEMON)
         news, self.seen = lines[self.seen :], len(lines)
-        return news
+        # Whether Docker or its runtime is named, or is gone by then, is a race between them.
+        return [re.sub(r", undone by .*?(;(?= failed)|$)", "", line) for line in news]
 
     def heals(self, timeout=60):
         """The kernel has the pin before the pass has logged it, so this waits for both."""

@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 from hosttune.machine.live.files import LiveFiles, LiveState
-from hosttune.machine.ports import Containers, Tasks
+from hosttune.machine.ports import Containers, Tasks, Watcher
 
 if TYPE_CHECKING:
     from hosttune.machine.live.nvml import Nvml
@@ -67,6 +67,12 @@ class LiveMachine:
         from hosttune.machine.live.tasks import LiveTasks
 
         return LiveTasks()
+
+    @cached_property
+    def watcher(self) -> Watcher:
+        from hosttune.machine.live.fanotify import Fanotify
+
+        return Fanotify(self.files)
 
     @cached_property
     def gpus(self) -> "Nvml":

@@ -1,8 +1,9 @@
 """A machine that is one JSON file. Nothing here touches the host that it runs on."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Sequence
 
+from hosttune.machine.ports import Write
 from hosttune.machine.recorded.devices import (
     RecordedContainers,
     RecordedGpus,
@@ -32,12 +33,32 @@ class RecordedClock:
         self.skipped += seconds
 
 
+class RecordedWatcher:
+    """Nobody else writes to a recording."""
+
+    def watch(self, paths: Collection[str]) -> None:
+        pass
+
+    def unwatch(self, paths: Collection[str]) -> None:
+        pass
+
+    def wait(self, seconds: float | None) -> None:
+        time.sleep(3600 if seconds is None else seconds)
+
+    def interrupt(self) -> None:
+        pass
+
+    def take(self) -> Sequence[Write]:
+        return ()
+
+
 class RecordedMachine:
     def __init__(self, recording: Recording, save: Callable[[Recording], None] | None = None):
         self.files = RecordedFiles(recording.with_cgroups())
         self.containers = RecordedContainers(self.files, recording.containers)
         self.units = RecordedUnits(self.files, recording.units)
         self.tasks = RecordedTasks(self.files)
+        self.watcher = RecordedWatcher()
         self.gpus = RecordedGpus(recording.gpus)
         self.state = RecordedState(self.files, self._save)
         self.clock = RecordedClock()

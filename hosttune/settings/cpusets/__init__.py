@@ -28,7 +28,15 @@ if TYPE_CHECKING:
     from hosttune.views import Loss, Recovered, StatusPart
 
 
-class ContainerPins(Kind):
+class _Pins(Kind):
+    def files_behind(self, files: Files, key: Key, entry: Entry) -> Sequence[str]:
+        is_slice = key.kind == UNITS and key.target.endswith(".slice")
+        cgroup = cgroups.slice_cgroup(key.target) if is_slice else entry.cgroup
+        is_known = cgroup and key.setting in cgroups.FILES
+        return [cgroups.request_path(cgroup, key.setting)] if is_known else []
+
+
+class ContainerPins(_Pins):
     name = CONTAINERS
 
     def controls(self, machine: Machine, context: Context) -> Sequence[Control]:
@@ -45,7 +53,7 @@ class ContainerPins(Kind):
         return lines.containers_in_no_lane(situation)
 
 
-class UnitPins(Kind):
+class UnitPins(_Pins):
     name = UNITS
 
     def controls(self, machine: Machine, context: Context) -> Sequence[Control]:
@@ -67,7 +75,7 @@ class UnitPins(Kind):
         return Recovered({**loss.named, **dict.fromkeys(keys, Entry(pending=CONFIG))})
 
 
-class VmPins(Kind):
+class VmPins(_Pins):
     name = VMS
 
     def read_lane(self, reader: Builder, fields: Mapping[str, Node]) -> object:

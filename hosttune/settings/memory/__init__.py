@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from hosttune.kind import Kind
 from hosttune.kinds import MEMORY
 from hosttune.quantities import format_size
-from hosttune.settings.memory.ceilings import Ceilings, usage_paths
+from hosttune.settings.memory.ceilings import Ceilings, limit_path, usage_paths
 from hosttune.settings.memory.config import MEMORY_MAX, ceiling_of, read_ceiling
 
 if TYPE_CHECKING:
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from hosttune.config.document import Node
     from hosttune.control import Context, Control, Situation
     from hosttune.layout.model import Lane
-    from hosttune.ledger import LaneSummary, Ledger
+    from hosttune.ledger import Entry, Key, LaneSummary, Ledger
     from hosttune.machine.ports import Files, Machine
     from hosttune.topology import Topology
     from hosttune.views import Gauge, Loss, Proposals, Recovered, StatusPart
@@ -32,6 +32,9 @@ class Memory(Kind):
 
     def controls(self, machine: Machine, context: Context) -> Sequence[Control]:
         return [Ceilings(machine, context)]
+
+    def files_behind(self, files: Files, key: Key, entry: Entry) -> Sequence[str]:
+        return [limit_path(key.target)]
 
     def summarize(self, lane: Lane, summary: LaneSummary) -> LaneSummary:
         return summary._replace(memory_max=ceiling_of(lane))

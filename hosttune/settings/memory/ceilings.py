@@ -37,6 +37,10 @@ def usage_paths(files: Files) -> Iterator[str]:
     yield from (_path(name, file) for name in cgroups.lane_slices(files) for file in _FILES)
 
 
+def limit_path(slice_name: str) -> str:
+    return _path(slice_name, LIMIT)
+
+
 def _path(slice_name: str, file: str) -> str:
     return f"{cgroups.ROOT}{cgroups.slice_cgroup(slice_name)}/{file}"
 

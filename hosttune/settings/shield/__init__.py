@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from hosttune.errors import Problem
     from hosttune.findings import Answers
     from hosttune.layout.model import Lane
-    from hosttune.ledger import LaneSummary, Ledger
+    from hosttune.ledger import Entry, Key, LaneSummary, Ledger
     from hosttune.machine.ports import Files, Machine
     from hosttune.topology import Topology
     from hosttune.views import Gauge, Loss, Proposals, Recovered, StatusPart
@@ -73,6 +73,11 @@ class Shield(Kind):
             for lift in changes
             if lift.cpus & CpuSet.parse_or_empty(runs_on)
         }
+
+    def files_behind(self, files: Files, key: Key, entry: Entry) -> Sequence[str]:
+        from hosttune.settings.shield import watched
+
+        return watched.files_behind(key, entry)
 
     def summarize(self, lane: Lane, summary: LaneSummary) -> LaneSummary:
         return summary._replace(exclusive=wishes(lane).exclusive)
