@@ -78,6 +78,10 @@ class Kind:
         """Changes of any kind that must wait, given what became of the earlier phases."""
         return {}
 
+    def files_behind(self, files: Files, key: Key, entry: Entry) -> Sequence[str]:
+        """What the daemon watches: the setting's own file, then any whose write can change it."""
+        return ()
+
     def summarize(self, lane: Lane, summary: LaneSummary) -> LaneSummary:
         """What the ledger keeps of a lane, for the commands that read no config."""
         return summary

@@ -5,7 +5,7 @@ import click
 
 from hosttune.cli.options import config_option, format_option, machine_option, open_machine
 from hosttune.cli.output import print_json
-from hosttune.cli.reports import pause_json
+from hosttune.cli.reports import fights_json, pause_json
 from hosttune.errors import Exit
 from hosttune.layout.model import Lane
 from hosttune.status.reading import Status, read_status
@@ -51,6 +51,7 @@ def _fields(status: Status) -> dict[str, object]:
         **{name: value for part in status.parts for name, value in part.fields.items()},
         "differences": [str(line) for line in report.lines],
         "last_drift": ledger.last_drift._asdict() if ledger.last_drift.time else None,
+        "fights": fights_json(ledger, report.time),
         "last_passes": {runner: stamp._asdict() for runner, stamp in ledger.passes.items()},
         "pauses": [*map(pause_json, report.pauses)],
         "timer": {"state": healers.timer, "next_run": healers.next_run or None},

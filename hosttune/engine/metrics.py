@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from hosttune.engine.fights import is_fought
+from hosttune.engine.fights import is_fought, rival_pids
 from hosttune.engine.pause import Pause
 from hosttune.kinds import KINDS, LANE_KINDS, load_all
 from hosttune.ledger import Ledger
@@ -57,6 +57,12 @@ class _Figures:
         yield _family("drift_total", "Drifts healed.", ["kind", "lane"], zeros | drifts)
         yield _family(
             "fights", "Settings that are undone again and again.", ["kind", "lane"], zeros | fought
+        )
+        yield _family(
+            "fight_writer_pid",
+            "The last known writer in a fight. It is 0 where several such processes wrote.",
+            ["kind", "lane", "command", "unit"],
+            rival_pids(ledger, self.now),
         )
         yield _family(
             "lane_cpus", "Online CPUs.", ["lane"], {(n,): len(ln.cpus) for n, ln in lanes.items()}

@@ -2,6 +2,7 @@
 
 from hosttune.change import Effect, Outcome, Phase, Result
 from hosttune.engine import guards
+from hosttune.engine.apply import name_writers
 from hosttune.engine.leftovers import leftovers
 from hosttune.engine.pause import active_pauses, released_kinds
 from hosttune.engine.report import Line, Report, merged, remark_lines
@@ -18,6 +19,7 @@ def preview(machine: Machine, request: Request, foresee: bool = False) -> tuple[
     store, pauses = Store(machine), active_pauses(machine)
     survey = Survey(machine, store.ledger, request, pauses=())
     survey.observe()
+    name_writers(survey)
     report = Report(pauses, survey.context.now)
     report.config_hash = survey.config.digest if survey.config else None
     report.kinds = survey.kinds

@@ -39,6 +39,7 @@ class Request(NamedTuple):
     adjust: Callable[[Config], Config] | None = None
     engine_enforces: bool = False
     releases: bool = False  # the kinds are released, and the config is read only for a lost ledger
+    follows_write: bool = False  # the daemon has heard an outside write to one of these kinds
 
 
 class Survey:

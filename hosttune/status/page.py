@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from rich.console import Console
 from rich.text import Text
 
+from hosttune.engine import fights
 from hosttune.errors import listed, printable
 from hosttune.layout.model import Lane
 from hosttune.machine.ports import CPUS
@@ -129,6 +130,7 @@ def _health_rows(status: Status) -> Iterator[Row]:
         yield "last drift", "", f"{ago(drift.time)}: {drift.message}" if drift.time else "none"
     else:
         yield "last pass", "", "none yet"
+    yield from (("fight", BAD, str(fight)) for fight in fights.under_way(ledger, report.time))
     yield from (("note", "", note) for note in report.notes)
     yield from (("error", BAD, error) for error in report.errors)
 

@@ -20,8 +20,15 @@ groups:
         annotations:
           summary: hosttune's passes exit {{ $value }} on {{ $labels.instance }}; see `hosttune check`
       - alert: HosttuneFight
-        expr: hosttune_fights > 0
+        expr: |
+          hosttune_fight_writer_pid
+          or (hosttune_fights > 0 unless ignoring (command, unit) hosttune_fight_writer_pid)
         labels:
           severity: warning
         annotations:
-          summary: Something keeps undoing hosttune's {{ $labels.kind }} on {{ $labels.instance }}
+          summary: >-
+            {{ or $labels.command "Something" }}
+            {{- if and $labels.command $value }} (pid {{ printf "%.0f" $value }}){{ end }}
+            {{- with $labels.unit }} in {{ . }}{{ end }}
+            {{- if or (eq $labels.unit "init.scope") (match "^(runc|crun)(:|$)" $labels.command) }}, acting for another,{{ end }}
+            keeps undoing hosttune's {{ $labels.kind }} on {{ $labels.instance }}

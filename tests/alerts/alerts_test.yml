@@ -22,6 +22,12 @@ tests:
         values: 0x15
       - series: hosttune_fights{instance="fought", kind="containers", lane="ci"}
         values: 0x7 1x7
+      - series: hosttune_fights{instance="named", kind="frequency", lane="ci"}
+        values: 0x7 6x7
+      - series: hosttune_fight_writer_pid{instance="named", kind="frequency", lane="ci", command="tuned", unit="tuned.service"}
+        values: _x8 1234567x6
+      - series: hosttune_fight_writer_pid{instance="named", kind="units", lane="ci", command="systemd", unit="init.scope"}
+        values: _x8 1x6
     alert_rule_test:
       - {eval_time: 12m, alertname: HosttuneTimerDead}
       - {eval_time: 12m, alertname: HosttunePassFailing}
@@ -47,3 +53,9 @@ tests:
           - exp_labels: {instance: fought, kind: containers, lane: ci, severity: warning}
             exp_annotations:
               summary: Something keeps undoing hosttune's containers on fought
+          - exp_labels: {instance: named, kind: frequency, lane: ci, command: tuned, unit: tuned.service, severity: warning}
+            exp_annotations:
+              summary: tuned (pid 1234567) in tuned.service keeps undoing hosttune's frequency on named
+          - exp_labels: {instance: named, kind: units, lane: ci, command: systemd, unit: init.scope, severity: warning}
+            exp_annotations:
+              summary: systemd (pid 1) in init.scope, acting for another, keeps undoing hosttune's units on named

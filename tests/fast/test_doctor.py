@@ -200,6 +200,14 @@ def doctor(config_path, monkeypatch):
 
 # By check: what doctor must say it saw, and the change that makes it.
 FAULTS = {
+    "write-events": {},  # it gives only a note, which test_heal.py shows
+    "fight": {
+        "undone 5 times, and its writer is unknown": {
+            "entries": {
+                Key("gpus", "power_limit", "0"): Entry(undone=5, undone_at=time.time() + 300)
+            }
+        }
+    },
     "timer-running": {
         "is not installed": {"units": {TIMER: None}, "texts": NOT_INSTALLED},
         "is inactive": {"units": {TIMER: Unit(active_state="inactive")}},
@@ -707,6 +715,7 @@ def test_a_recording_skips_what_it_cannot_answer(box):
         "other-manager",
         *("pass-succeeded", "cgroup-v2", "docker-driver", "parent-slice", "isolated-cpus"),
         *("cap-cannot-bind", "runner-containers", "oversubscribed", "gpu-numa"),
+        *("write-events", "fight"),
     }
     assert all(check["reason"] for check in document["checks"] if check["status"] == "skipped")
     assert box.path.read_bytes() == before
@@ -715,6 +724,7 @@ def test_a_recording_skips_what_it_cannot_answer(box):
 def test_a_recording_of_hardware_alone_answers_for_the_hardware(tmp_path):
     box = Box(tmp_path, HARDWARE._replace(containers=None, units=None, gpus=None), CONFIG)
     passed = {"isolated-cpus", "cap-cannot-bind", "strangers", "other-manager"}
+    passed |= {"write-events", "fight"}
     assert statuses(box.json("doctor"), "passed") == passed
 
 

@@ -73,6 +73,11 @@ class Frequency(Kind):
             return guards.unsafe_moves(situation, changes)
         return guards.unsafe_lifts(situation, changes, outcomes) if phase is Phase.LIFT else {}
 
+    def files_behind(self, files: Files, key: Key, entry: Entry) -> Sequence[str]:
+        from hosttune.settings.cpufreq import watched
+
+        return watched.files_behind(files, key)
+
     def summarize(self, lane: Lane, summary: LaneSummary) -> LaneSummary:
         return summary._replace(max_frequency=clocks(lane).max_frequency or 0)
 

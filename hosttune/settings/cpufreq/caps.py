@@ -154,6 +154,7 @@ class Caps(Control):
         waiting = [change for change in changes if change.key not in errors]
         all_held = all(change.entry.noted for change in waiting)
         deadline = clock.monotonic() + (HELD_SETTLE_SECONDS if all_held else SETTLE_SECONDS)
+        pause = POLL_SECONDS
         while waiting:
             is_last = clock.monotonic() >= deadline
             for change in waiting:
@@ -161,7 +162,8 @@ class Caps(Control):
             waiting = [change for change in waiting if self._is_off(change, readings[change.key])]
             if is_last or not waiting:
                 break
-            clock.sleep(POLL_SECONDS)
+            clock.sleep(min(pause, max(0, deadline - clock.monotonic())))
+            pause *= 1.5  # against a rival in a tight loop, the whole wait is in vain
         return [self._outcome(c, readings.get(c.key), errors.get(c.key, "")) for c in changes]
 
     def _is_off(self, change: Change, reading: int | None) -> bool:
