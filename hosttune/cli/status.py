@@ -11,7 +11,7 @@ from hosttune.cli.options import (
     open_machine,
 )
 from hosttune.cli.output import print_json
-from hosttune.cli.reports import pause_json
+from hosttune.cli.reports import fights_json, pause_json
 from hosttune.errors import Exit
 from hosttune.layout.model import Lane
 from hosttune.profiles import lines as profile_lines
@@ -60,6 +60,7 @@ def _fields(status: Status) -> dict[str, object]:
         **_profiles(status),
         "differences": [str(line) for line in report.lines],
         "last_drift": ledger.last_drift._asdict() if ledger.last_drift.time else None,
+        "fights": fights_json(ledger, report.time),
         "last_passes": {runner: stamp._asdict() for runner, stamp in ledger.passes.items()},
         "pauses": [*map(pause_json, report.pauses)],
         "timer": {"state": healers.timer, "next_run": healers.next_run or None},

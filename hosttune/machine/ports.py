@@ -6,6 +6,7 @@ from typing import NamedTuple, Protocol
 
 from hosttune.cpuset import EMPTY, CpuSet
 from hosttune.errors import Incomplete
+from hosttune.ledger import Actor
 from hosttune.topology import Card
 
 STATE_FOLDER = "/var/lib/hosttune"
@@ -50,6 +51,11 @@ class Unit(NamedTuple):
     affinity: CpuSet = EMPTY  # the unit's own CPUAffinity= setting
     slice: str = ""  # where a service will start; empty while it is running
     memory_max: int = 0  # in bytes; 0 is no ceiling
+
+
+class Write(NamedTuple):
+    path: str
+    by: Actor
 
 
 class TextFiles(Protocol):
@@ -125,6 +131,24 @@ class Resctrl(Protocol):
     def write(self, group: str, file: str, text: str) -> None: ...
 
 
+class Watcher(Protocol):
+    """Other processes' writes to the kernel's files. Only `wait` may run beside another call."""
+
+    def watch(self, paths: Collection[str]) -> None:
+        """Adds the files that these paths name now. One that does not exist is left out."""
+
+    def unwatch(self, paths: Collection[str]) -> None: ...
+
+    def wait(self, seconds: float | None) -> None:
+        """Until there may be something to take."""
+
+    def interrupt(self) -> None:
+        """Ends the wait that is under way, or else the next."""
+
+    def take(self) -> Sequence[Write]:
+        """The writes since the last call. Those of one process to one file may come as one."""
+
+
 class Gpus(Protocol):
     """NVIDIA's. The other vendors' are files: see hwmon_gpus.py."""
 
@@ -173,6 +197,9 @@ class Machine(Protocol):
 
     @property
     def resctrl(self) -> Resctrl: ...
+
+    @property
+    def watcher(self) -> Watcher: ...
 
     @property
     def gpus(self) -> Gpus: ...

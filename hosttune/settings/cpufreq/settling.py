@@ -24,11 +24,13 @@ def settled_readings(
     readings: dict[Key, Reading | None] = {}
     all_held = all(change.entry.noted for change in changes)
     deadline = clock.monotonic() + (HELD_SETTLE_SECONDS if all_held else SETTLE_SECONDS)
+    pause = POLL_SECONDS
     while changes:
         is_last = clock.monotonic() >= deadline
         readings |= {change.key: read(change) for change in changes}
         changes = [c for c in changes if (r := readings[c.key]) is not None and is_off(c, r)]
         if is_last or not changes:
             break
-        clock.sleep(POLL_SECONDS)
+        clock.sleep(min(pause, max(0, deadline - clock.monotonic())))
+        pause *= 1.5  # against a rival in a tight loop, the whole wait is in vain
     return readings

@@ -12,7 +12,7 @@ POLL_SECONDS = {CPU: 2.0, GPU: 5.0}
 _LATE_SECONDS = 0.05  # so that the pass finds the new minute begun
 
 
-class Lookout:
+class Alarm:
     """Watches from one pass to the next, and calls back at most once, from a thread of its own."""
 
     def __init__(self, moment: Moment, on_switch: Callable[[], None]) -> None:
