@@ -68,7 +68,7 @@ def command(seconds: int, config_path: str, output: str) -> int:
 
     found = findings(seen, Resizer(config, topology, resolve) if config else None)
     doubt = unjudged(seen)
-    notes += [*([doubt] if doubt else []), *remarks(seen, found), *seen.notes]
+    notes += [*([doubt] if doubt else []), *remarks(seen), *seen.notes]
     verdict = Exit.INCOMPLETE if seen.failures else Exit.FINDINGS if found else Exit.OK
     code = stops.exit_code or int(verdict)
     if output == "json":

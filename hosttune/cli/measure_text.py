@@ -14,8 +14,10 @@ from hosttune.measure.model import (
     Spread,
     TenantUse,
 )
+from hosttune.measure.window import IDLE_CORES
 
-QUIET_CORES = 0.005
+# systemd gives these a cgroup, though they run no service. A host has dozens.
+_PASSIVE_UNITS = (".mount", ".socket", ".swap")
 
 
 def lines(
@@ -25,7 +27,7 @@ def lines(
     yield ""
     rows = [["", "reserved", "mean", "p95", "peak", "waiting", "throttled", "busy", "clock"]]
     for lane in seen.lanes:
-        tenants = [tenant for tenant in seen.tenants if tenant.lane == lane.name]
+        tenants = [t for t in seen.tenants if t.lane == lane.name and not _is_clutter(t)]
         shown = [*filter(_is_worth_a_row, tenants)]
         rows += [_lane_row(lane), *(_tenant_row(tenant, online) for tenant in shown)]
         if quiet := sum(t.kind == UNIT and not _is_worth_a_row(t) for t in tenants):
@@ -46,9 +48,14 @@ def lines(
     yield from (f"note: {note}" for note in notes)
 
 
+def _is_clutter(tenant: TenantUse) -> bool:
+    is_passive = tenant.kind == UNIT and tenant.name.endswith(_PASSIVE_UNITS)
+    return is_passive and tenant.used.mean < IDLE_CORES
+
+
 def _is_worth_a_row(tenant: TenantUse) -> bool:
     is_named = tenant.kind == CONTAINER or (tenant.kind == UNIT and tenant.lane is not None)
-    return is_named or tenant.used.mean >= QUIET_CORES
+    return is_named or tenant.used.mean >= IDLE_CORES
 
 
 def _lane_row(lane: LaneUse) -> list[str]:
@@ -56,6 +63,7 @@ def _lane_row(lane: LaneUse) -> list[str]:
     if lane.name is None:
         return ["no lane", "", *used, waiting, "", "", ""]
     reserved = f"{lane.cores} core{'s' * (lane.cores != 1)}, CPUs {lane.cpus or 'offline'}"
+    reserved += f" (not kept off {lane.outside})" if lane.outside else ""
     busy = figure(lane.busy.mean if lane.busy else None, "{:.0%}")
     return [f"lane {lane.name}", reserved, *used, waiting, "", busy, clock(lane.clock_khz)]
 

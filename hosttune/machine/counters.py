@@ -5,10 +5,11 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from hosttune.machine.cgroups import CONTROLLERS, ROOT
-from hosttune.machine.ports import Files, read_text
+from hosttune.machine.ports import Clock, Files, read_number, read_text
 from hosttune.machine.processes import members_of
 
 _TICKS_A_SECOND = 100  # This is USER_HZ, which the kernel's ABI fixes.
+_ROUNDING_SECONDS = 2 / _TICKS_A_SECOND  # The idle time is the sum of two rounded figures.
 _CGROUPFS_PARENT = "/docker"  # Docker's cgroupfs driver puts its containers here.
 
 _USAGE = re.compile(r"usage_usec (\d+)")
@@ -24,6 +25,14 @@ class Counters(NamedTuple):
     used: float = 0.0
     throttled: float = 0.0  # the time that a quota held it back, summed over all CPUs
     waited: float | None = 0.0  # the time spent waiting for a CPU; None if the kernel lacks PSI
+
+    def since(self, before: "Counters | None") -> "Counters":
+        if before is None or self.used < before.used:  # A new or restarted cgroup counts from zero.
+            return self
+        throttled, waited = max(0.0, self.throttled - before.throttled), None
+        if self.waited is not None and before.waited is not None:
+            waited = max(0.0, self.waited - before.waited)
+        return Counters(self.used - before.used, throttled, waited)
 
 
 def has_counters(files: Files) -> bool:
@@ -42,7 +51,7 @@ def read_tree(files: Files, folder: str = "") -> Iterator[tuple[str, Counters]]:
     """
     for name in files.list(ROOT + folder):
         cgroup = f"{folder}/{name}"
-        if not _CONTROL_FILE.match(name) and (counters := _read(files, cgroup)):
+        if not _CONTROL_FILE.match(name) and (counters := read(files, cgroup)):
             yield cgroup, counters
             if is_folder(cgroup):
                 yield from read_tree(files, cgroup)
@@ -63,23 +72,50 @@ def quota(files: Files, cgroup: str) -> float | None:
     return int(allowed) / int(period) if allowed.isdecimal() and period.isdecimal() else None
 
 
+def memory(files: Files, cgroup: str) -> int | None:
+    """The bytes that the cgroup and its children hold, with their page cache."""
+    return read_number(files, f"{ROOT}{cgroup}/memory.current")
+
+
 def processes(files: Files, cgroup: str) -> list[int]:
     """The ids of the processes in this cgroup, and in every cgroup below it."""
     return [int(pid) for pid in members_of(files, cgroup, "cgroup.procs")]
 
 
-def busy_seconds(files: Files) -> dict[int, float]:
-    """How long each online CPU has been busy since boot, whoever used it."""
-    busy = {}
-    for line in read_text(files, "/proc/stat").split("\n")[1:]:
-        if not line.startswith("cpu"):
-            break
-        name, user, nice, system, _idle, _iowait, irq, softirq = line.split()[:8]
-        busy[int(name[3:])] = sum(map(int, (user, nice, system, irq, softirq))) / _TICKS_A_SECOND
-    return busy
+class BusyMeter:
+    """How long each online CPU was busy, whoever used it.
+
+    The kernel counts busy time in timer ticks, and a virtual machine on a crowded host loses many
+    of them. Idle time comes from a clock, so a CPU was busy at least whenever it was not idle.
+    """
+
+    def __init__(self, files: Files, clock: Clock) -> None:
+        self.files, self.clock = files, clock
+        self._last = dict(self._times())
+        self._read_at = clock.monotonic()
+
+    def read(self) -> dict[int, float]:
+        """Seconds by CPU, since the last reading."""
+        shortest_span = self.clock.monotonic() - self._read_at - _ROUNDING_SECONDS
+        last, self._last = self._last, dict(self._times())
+        self._read_at = self.clock.monotonic()
+        return {
+            cpu: max(0.0, busy - last[cpu][0], shortest_span - (idle - last[cpu][1]))
+            for cpu, (busy, idle) in self._last.items()
+            if cpu in last
+        }
+
+    def _times(self) -> Iterator[tuple[int, tuple[float, float]]]:
+        for line in read_text(self.files, "/proc/stat").split("\n")[1:]:
+            if not line.startswith("cpu"):
+                return
+            name, *ticks = line.split()[:8]
+            user, nice, system, idle, iowait, irq, softirq = map(int, ticks)
+            busy = user + nice + system + irq + softirq
+            yield int(name[3:]), (busy / _TICKS_A_SECOND, (idle + iowait) / _TICKS_A_SECOND)
 
 
-def _read(files: Files, cgroup: str) -> Counters | None:
+def read(files: Files, cgroup: str) -> Counters | None:
     stat = files.read(f"{ROOT}{cgroup}/cpu.stat") or ""
     used = _seconds(_USAGE, stat)
     if used is None:

@@ -1,13 +1,19 @@
-"""Package energy, achieved clocks and the host's names, from /sys and /proc."""
+"""Package energy, CPU temperatures, achieved clocks and the host's names, from /sys and /proc."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
+from hosttune.machine.instruments import Temperature
 from hosttune.machine.ports import Files, read_number, read_text
 from hosttune.machine.sysfs import RELEASE, policy_path, read_cpuinfo
 from hosttune.topology import Policy
 
 POWERCAP = "/sys/class/powercap"
+HWMON = "/sys/class/hwmon"
+THERMAL = "/sys/class/thermal"
+
+# Not acpitz, which on many boards is a constant: a limit on it would protect nothing.
+_CPU_SENSORS = ("coretemp", "k10temp", "zenpower", "x86_pkg_temp", "cpu", "soc_thermal")
 
 # Not intel-rapl-mmio, which counts the same package again, nor a package's own parts.
 _TOP_ZONE = re.compile("intel-rapl:[0-9a-f]+")
@@ -70,6 +76,45 @@ class Clocks:
             if (khz := read_number(self.files, path))
             for cpu in cpus
         }
+
+
+def cpu_temperatures(files: Files) -> list[Temperature]:
+    """No other chip's sensor is read, because that can wake a sleeping GPU or disk."""
+    found = [*_chip_temperatures(files)] or [*_zone_temperatures(files)]
+    return [reading for reading in found if reading.celsius > 0]
+
+
+def _chip_temperatures(files: Files) -> Iterator[Temperature]:
+    for folder, chip in _cpu_sensors(files, HWMON, "name"):
+        names = sorted(name for name in files.list(folder) if re.fullmatch(r"temp\d+_input", name))
+        stems = [f"{folder}/{name.removesuffix('input')}" for name in names]
+        labels = {stem: read_text(files, f"{stem}label") for stem in stems}
+        for stem, label in labels.items():
+            # Beside Tdie, Tctl is that same value with an offset for the fans.
+            if label != "Tctl" or "Tdie" not in labels.values():
+                celsius, critical = (_celsius(files, stem + end) for end in ("input", "crit"))
+                yield Temperature(f"{chip} {label}".strip(), celsius, critical or None)
+
+
+def _zone_temperatures(files: Files) -> Iterator[Temperature]:
+    for folder, zone in _cpu_sensors(files, THERMAL, "type"):
+        trips = (f"{folder}/{name}" for name in files.list(folder) if name.endswith("_type"))
+        critical = [
+            _celsius(files, trip.removesuffix("type") + "temp")
+            for trip in trips
+            if read_text(files, trip) == "critical"
+        ]
+        yield Temperature(zone, _celsius(files, f"{folder}/temp"), min(critical, default=0) or None)
+
+
+def _cpu_sensors(files: Files, parent: str, name_file: str) -> Iterator[tuple[str, str]]:
+    for entry in sorted(files.list(parent)):
+        if (name := read_text(files, f"{parent}/{entry}/{name_file}")).startswith(_CPU_SENSORS):
+            yield f"{parent}/{entry}", name
+
+
+def _celsius(files: Files, path: str) -> float:
+    return (read_number(files, path) or 0) / 1000
 
 
 def host_names(files: Files) -> tuple[str, str, str]:

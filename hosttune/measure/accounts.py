@@ -2,9 +2,43 @@
 
 from array import array
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import NamedTuple
 
+from hosttune.machine.cgroups import ancestors
 from hosttune.machine.counters import Counters, is_folder
+
+
+class Gain(NamedTuple):
+    """What a cgroup added in one interval, in seconds."""
+
+    used: float  # without what the cgroups below it used
+    throttled: float
+    waited: float | None
+    crowded: float  # the time spent waiting for a CPU, less the time that a quota held it back
+
+
+def own_gains(
+    before: Mapping[str, Counters], now: Mapping[str, Counters], host_used: float
+) -> dict[str, Gain]:
+    """`now` lists parents before their children. The cgroup "" gets the time that is left over."""
+    totals = {cgroup: counters.since(before.get(cgroup)) for cgroup, counters in now.items()}
+    totals[""] = Counters(host_used, waited=None)
+    used_below: dict[str, float] = defaultdict(float)
+    throttled_below: dict[str, float] = defaultdict(float)
+    for cgroup in reversed([*now]):
+        parent = next((above for above in ancestors(cgroup) if above in now), "")
+        used_below[parent] += totals[cgroup].used
+        throttled_below[parent] += totals[cgroup].throttled + throttled_below[cgroup]
+    return {
+        cgroup: Gain(
+            used=used - used_below[cgroup],
+            throttled=throttled,
+            waited=waited,
+            crowded=max(0.0, (waited or 0.0) - throttled - throttled_below[cgroup]),
+        )
+        for cgroup, (used, throttled, waited) in totals.items()
+    }
 
 
 class Account:
@@ -17,21 +51,20 @@ class Account:
     def __init__(self, cgroup: str, first_interval: int) -> None:
         self.cgroup, self.first_interval = cgroup, first_interval
         self.used = array("f")
-        # This is the time spent waiting for a CPU, less the time that a quota held the cgroup back.
         self.crowded = array("f")
         self.waited: float | None = None
         self.throttled = 0.0
         self.carried = 0.0
 
-    def add(self, index: int, used: float, gain: Counters, throttled_below: float) -> None:
+    def add(self, index: int, gain: Gain) -> None:
         for values in (self.used, self.crowded):
             values.extend([0.0] * (index - self.first_interval - len(values)))
         # A slice and its members are read moments apart, so the slice's own share can dip below
         # zero. That deficit is taken off the next interval, so that the error does not add up.
-        self.carried += used
+        self.carried += gain.used
         self.used.append(max(0.0, self.carried))
         self.carried = min(0.0, self.carried)
-        self.crowded.append(max(0.0, (gain.waited or 0.0) - gain.throttled - throttled_below))
+        self.crowded.append(gain.crowded)
         self.throttled += gain.throttled
         if gain.waited is not None:
             self.waited = (self.waited or 0.0) + gain.waited
@@ -44,19 +77,10 @@ class Accounts:
         self.last = tree
 
     def add(self, tree: Mapping[str, Counters], host_used: float) -> None:
-        gains = {cgroup: _gain(self.last.get(cgroup), now) for cgroup, now in tree.items()}
-        gains[""] = Counters(host_used, waited=None)
-        used_below: dict[str, float] = defaultdict(float)
-        throttled_below: dict[str, float] = defaultdict(float)
-        for cgroup in reversed([*tree]):  # Children are summed before their parents.
-            parent = cgroup.rpartition("/")[0]
-            used_below[parent] += gains[cgroup].used
-            throttled_below[parent] += gains[cgroup].throttled + throttled_below[cgroup]
-        for cgroup, gain in gains.items():
+        for cgroup, gain in own_gains(self.last, tree, host_used).items():
             if cgroup not in self.by_cgroup:
                 self.by_cgroup[cgroup] = Account(cgroup, self.intervals)
-            own = gain.used - used_below[cgroup]
-            self.by_cgroup[cgroup].add(self.intervals, own, gain, throttled_below[cgroup])
+            self.by_cgroup[cgroup].add(self.intervals, gain)
         self.intervals += 1
         self.last = tree
 
@@ -83,11 +107,13 @@ class Accounts:
         return sum(worst)
 
 
-def _gain(before: Counters | None, now: Counters) -> Counters:
-    if before is None or now.used < before.used:  # A new or restarted cgroup counts from zero.
-        return now
-    waited = (
-        None if None in (now.waited, before.waited) else (now.waited or 0) - (before.waited or 0)
-    )
-    throttled = max(0.0, now.throttled - before.throttled)
-    return Counters(now.used - before.used, throttled, waited and max(0.0, waited))
+def within(seconds: Sequence[float], spans: Sequence[float], cpus: int) -> list[float]:
+    """Holds each interval to what this many CPUs can give, and carries the excess forward.
+
+    A cgroup is read a moment after the clock, so an interval can be given time of the next one.
+    """
+    held, excess = [], 0.0
+    for used, span in zip(seconds, spans, strict=True):
+        held.append(min(used + excess, span * cpus))
+        excess += used - held[-1]
+    return held

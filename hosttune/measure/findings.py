@@ -1,16 +1,15 @@
 """What a measurement shows, in plain words, and what it is too short or too idle to show."""
 
-import math
 from collections.abc import Iterator, Sequence
 
 from hosttune.errors import listed
-from hosttune.measure.model import Finding, LaneUse, Measurement, Spinner, Spread
+from hosttune.measure.model import Edit, Finding, LaneUse, Measurement, Spinner, Spread
 from hosttune.measure.resize import Resizer
+from hosttune.measure.saturation import cores_needed, is_saturated, remedy, waits
 from hosttune.measure.window import WAITS
 
 SHORTEST_SECONDS = 10
 IDLE_HOST_CORES = 0.5
-SATURATED_SHARE = 0.9
 IDLE_GPU_PERCENT = 5
 BUSY_GPU_PERCENT = 60
 
@@ -33,11 +32,26 @@ def unjudged(measured: Measurement) -> str | None:
 def findings(measured: Measurement, resizer: Resizer | None) -> list[Finding]:
     if unjudged(measured):
         return []
-    oversized = _oversized_lanes(measured, resizer) if resizer else ()
-    return [*oversized, *_spinning_threads(measured), *_starved_gpus(measured)]
+    if not resizer:
+        return [*_spinning_threads(measured)]
+    oversized = [*_oversized_lanes(measured, resizer)]
+    helped = {finding.evidence["waiting_lane"] for finding in oversized}
+    starved = [*_starved_gpus(measured)]
+    saturated = []
+    for lane in _saturated(measured):
+        if lane.name in helped:
+            continue
+        fix, edits = remedy(lane, measured, resizer)
+        # A starved GPU's finding already says that its lane is saturated.
+        own = next((n for n, finding in enumerate(starved) if finding.subject == lane.name), None)
+        if own is None:
+            saturated.append(_saturated_lane(lane, fix, edits))
+        else:
+            starved[own] = starved[own]._replace(fix=fix, edits=edits)
+    return [*oversized, *saturated, *_spinning_threads(measured), *starved]
 
 
-def remarks(measured: Measurement, found: Sequence[Finding]) -> Iterator[str]:
+def remarks(measured: Measurement) -> Iterator[str]:
     """Observations that are worth telling, but that do not prove a fault."""
     cpus_of = {lane.name: lane.cpus for lane in measured.lanes if lane.cpus}
     strays = [
@@ -48,45 +62,45 @@ def remarks(measured: Measurement, found: Sequence[Finding]) -> Iterator[str]:
         yield f"counted in a lane, but free to run outside it: {names}; see `hosttune check`"
     if unjudged(measured):
         return
-    waiting = [lane for lane in measured.lanes if _is_saturated(lane)]
-    for lane in () if any(finding.kind == "oversized_lane" for finding in found) else waiting:
-        yield f"{_waits(lane)}, and no lane has cores to spare"
-    for lane in () if waiting else filter(_is_oversized, measured.lanes):
+    for lane in measured.lanes:
+        if lane.busy and (lane.waiting or 0) >= WAITS and not is_saturated(lane):
+            yield f"{waits(lane)}; more cores would not help unless its tenants can use them"
+    for lane in () if _saturated(measured) else filter(_is_oversized, measured.lanes):
         yield (
             f"lane {lane.name} peaked at {lane.used.peak:.2f} of its {lane.cores} cores, but no "
             "lane waited for them; it may only have been too idle to judge"
         )
 
 
-def _is_saturated(lane: LaneUse) -> bool:
-    return bool(lane.busy and lane.busy.p95 >= SATURATED_SHARE and (lane.waiting or 0) >= WAITS)
-
-
-def _cores_needed(lane: LaneUse) -> int:
-    """A whole core for each busy thread, with room for twice the usual demand."""
-    return max(1, math.ceil(max(lane.used.peak, 2 * lane.used.p95) - 0.05))
+def _saturated(measured: Measurement) -> list[LaneUse]:
+    """The worst comes first."""
+    return sorted(filter(is_saturated, measured.lanes), key=lambda lane: -(lane.waiting or 0))
 
 
 def _is_oversized(lane: LaneUse) -> bool:
-    return _cores_needed(lane) <= lane.cores // 2 and not _is_saturated(lane)
+    return cores_needed(lane) <= lane.cores // 2 and not is_saturated(lane)
 
 
-def _waits(lane: LaneUse) -> str:
-    busy = lane.busy.mean if lane.busy else 0
-    return (
-        f"lane {lane.name} waited for a CPU {lane.waiting:.0%} of the time, "
-        f"with its {len(lane.cpus)} CPUs {busy:.0%} busy"
+def _saturated_lane(lane: LaneUse, fix: str, edits: Sequence[Edit]) -> Finding:
+    return Finding(
+        kind="saturated_lane",
+        subject=str(lane.name),
+        message=f"lane {lane.name} is saturated: its tenants used {lane.used.mean:.2f} of its "
+        f"{len(lane.cpus)} CPUs, and waited for one {lane.waiting:.0%} of the time",
+        evidence={"waiting": lane.waiting, "busy": lane.busy, "used": lane.used},
+        fix=fix,
+        edits=edits,
     )
 
 
 def _oversized_lanes(measured: Measurement, resizer: Resizer) -> Iterator[Finding]:
-    takers = sorted(filter(_is_saturated, measured.lanes), key=lambda lane: -(lane.waiting or 0))
+    takers = _saturated(measured)
     donors = sorted(
-        filter(_is_oversized, measured.lanes), key=lambda ln: _cores_needed(ln) - ln.cores
+        filter(_is_oversized, measured.lanes), key=lambda ln: cores_needed(ln) - ln.cores
     )
     for turn, donor in enumerate(donors if takers else ()):
         taker, used = takers[turn % len(takers)], donor.used
-        choices = range(_cores_needed(donor), donor.cores)
+        choices = range(cores_needed(donor), donor.cores)
         keep, edits = resizer.move(str(donor.name), str(taker.name), choices) or (choices[0], [])
         fix = f"move {donor.cores - keep} of its {donor.cores} cores to lane {taker.name}"
         yield Finding(
@@ -95,7 +109,7 @@ def _oversized_lanes(measured: Measurement, resizer: Resizer) -> Iterator[Findin
             message=(
                 f"lane {donor.name} is far larger than its demand: it has {donor.cores} cores and "
                 f"used {used.mean:.2f} (p95 {used.p95:.2f}, peak {used.peak:.2f}), "
-                f"while {_waits(taker)}"
+                f"while {waits(taker)}"
             ),
             evidence={
                 "cores": donor.cores,
@@ -150,7 +164,7 @@ def _starved_gpus(measured: Measurement) -> Iterator[Finding]:
     underused = {
         n for n, p in use.items() if p.p95 >= IDLE_GPU_PERCENT and p.mean < BUSY_GPU_PERCENT
     }
-    saturated = {lane.name: lane for lane in measured.lanes if _is_saturated(lane)}
+    saturated = {lane.name: lane for lane in measured.lanes if is_saturated(lane)}
     for tenant in measured.tenants:
         lane, cards = saturated.get(tenant.lane), sorted(underused.intersection(tenant.gpus))
         if lane and cards and tenant.crowded >= WAITS:
@@ -159,7 +173,7 @@ def _starved_gpus(measured: Measurement) -> Iterator[Finding]:
                 kind="starved_gpu",
                 subject=str(lane.name),
                 message=(
-                    f"lane {lane.name} is saturated and starves its GPU: {_waits(lane)}; "
+                    f"lane {lane.name} is saturated and starves its GPU: {waits(lane)}; "
                     f"{tenant.name} waited {tenant.crowded:.0%} of the time, and its GPU "
                     f"{', '.join(map(str, cards))} was only {percent:.0f}% in use"
                 ),

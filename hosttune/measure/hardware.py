@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from statistics import fmean
 
 from hosttune.cpuset import CpuSet
-from hosttune.machine.counters import busy_seconds
+from hosttune.machine.counters import BusyMeter
 from hosttune.machine.instruments import GpuUsage, Temperature
 from hosttune.machine.ports import Machine
 from hosttune.machine.sensors import Clocks, EnergyMeter
@@ -12,7 +12,7 @@ from hosttune.measure.model import GpuUse, Spread
 from hosttune.topology import Policy
 
 # This tiny weight gives a group an average clock even if all its CPUs were idle.
-_IDLE_WEIGHT = 1e-6
+IDLE_WEIGHT = 1e-6
 
 
 class Hardware:
@@ -33,16 +33,15 @@ class Hardware:
         self._cycles = dict.fromkeys(groups, 0.0)
         self._weights = dict.fromkeys(groups, 0.0)
         self._gpus: dict[int, list[GpuUsage]] = {}
-        self._busy = busy_seconds(machine.files)
+        self._busy = BusyMeter(machine.files, machine.clock)
         self.energy = EnergyMeter(machine.files)
         self.started = self._sampled = machine.clock.monotonic()
 
     def sample(self, with_clocks: bool = True) -> None:
         self.energy.read()
-        now, busy = self.machine.clock.monotonic(), busy_seconds(self.machine.files)
+        now, gained = self.machine.clock.monotonic(), self._busy.read()
         self.spans.append(now - self._sampled)
-        gained = {cpu: max(0.0, total - self._busy.get(cpu, total)) for cpu, total in busy.items()}
-        self._sampled, self._busy = now, busy
+        self._sampled = now
         khz = self.clocks.read() if with_clocks else {}
         for name, cpus in self.groups.items():
             self.busy[name].append(sum(gained.get(cpu, 0.0) for cpu in cpus))
@@ -50,7 +49,7 @@ class Hardware:
             # average.
             for cpu in cpus:
                 if cpu in khz:
-                    weight = gained.get(cpu, 0.0) + _IDLE_WEIGHT
+                    weight = gained.get(cpu, 0.0) + IDLE_WEIGHT
                     self._cycles[name] += weight * khz[cpu]
                     self._weights[name] += weight
 

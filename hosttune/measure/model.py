@@ -7,7 +7,7 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from hosttune.cpuset import CpuSet
+from hosttune.cpuset import EMPTY, CpuSet
 
 CONTAINER, UNIT, REMAINDER = "container", "unit", "remainder"
 
@@ -50,6 +50,7 @@ class LaneUse(NamedTuple):
     waiting: float | None
     busy: Spread | None  # the share of its CPUs that was in use, by anybody
     clock_khz: float | None
+    outside: CpuSet = EMPTY  # other CPUs on which its tenants were free to run
 
 
 class GpuUse(NamedTuple):
@@ -89,7 +90,7 @@ class Measurement(NamedTuple):
 
 class Edit(NamedTuple):
     lane: str
-    key: str  # cores or cpus
+    key: str
     value: str
     line: int
 

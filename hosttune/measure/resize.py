@@ -1,12 +1,16 @@
-"""The config edit that moves cores from one lane to another, proven by resolving it."""
+"""The config edits that give a lane more CPU, each proven by resolving it."""
 
 from collections.abc import Callable, Iterable, Mapping
 
 from hosttune.config.model import Config, LaneConfig
 from hosttune.cpuset import EMPTY, CpuSet
 from hosttune.errors import HosttuneError
+from hosttune.kinds import SHIELD
 from hosttune.layout.model import Layout
 from hosttune.measure.model import Edit
+from hosttune.settings.cpufreq.config import clocks, with_clocks
+from hosttune.settings.cpufreq.model import CAP
+from hosttune.settings.shield.config import EXCLUSIVE, wishes
 from hosttune.topology import Topology
 
 
@@ -21,26 +25,66 @@ class Resizer:
     def move(self, donor: str, taker: str, choices: Iterable[int]) -> tuple[int, list[Edit]] | None:
         """The first of `choices` that the donor can be left with, in cores, and the edits."""
         layout = self.resolve(self.config)
-        now = {lane.name: lane.cpus | lane.offline for lane in layout.lanes}
-        cores = [*layout.require_lane(donor).cores]
-        # `rest` follows by itself. A third lane's selector may need fixing where it is, or it
-        # would take the freed cores first.
-        listed = [lane for lane in self.config.lanes if not lane.rest]
-        concerned = [lane for lane in listed if lane.name in (donor, taker)]
-        with_selectors = [lane for lane in listed if lane in concerned or lane.selectors]
+        now, cores = _extents(layout), [*layout.require_lane(donor).cores]
         # The lowest cores tend to be the best binned, and the donor had them for a reason.
         for keep in choices:
             moved = CpuSet.union(self.topology.cores[n].cpus for n in cores[keep:]) & now[donor]
-            wanted = now | {donor: now[donor] - moved, taker: now[taker] | moved}
-            for edited in (concerned, with_selectors, self.config.lanes):
-                new = {lane.name: self._with(lane, wanted[lane.name]) for lane in edited}
-                config = self.config._replace(
-                    lanes=tuple(new.get(lane.name, lane) for lane in self.config.lanes)
-                )
-                if self._gives(config, wanted):
-                    self.config = config
-                    return keep, [*map(_edit, new.values())]
+            changed = {donor: now[donor] - moved, taker: now[taker] | moved}
+            if moved and (edits := self._reshape(now, changed)):
+                return keep, edits
         return None
+
+    def add_free_cpus(self, taker: str) -> tuple[CpuSet, list[Edit]] | None:
+        """The CPUs that are in no lane, and the edit that gives them to this one."""
+        now = _extents(self.resolve(self.config))
+        free = self.topology.online - self.topology.isolated - CpuSet.union(now.values())
+        edits = self._reshape(now, {taker: now[taker] | free}) if free else []
+        return (free, edits) if edits else None
+
+    def make_exclusive(self, name: str) -> Edit | None:
+        """None if it is exclusive already, or cannot be."""
+        lane = self._lane(name)
+        closed = {**lane.settings, SHIELD: wishes(lane)._replace(exclusive=True)}
+        config = self._replacing({name: lane._replace(settings=closed)})
+        if wishes(lane).exclusive or not self._gives(config, _extents(self.resolve(self.config))):
+            return None
+        self.config = config
+        return Edit(name, EXCLUSIVE, "true", lane.places.get(EXCLUSIVE, lane.places[""]).line)
+
+    def lift_cap(self, name: str) -> Edit | None:
+        """None if no cap holds the lane back."""
+        lane, layout = self._lane(name), self.resolve(self.config)
+        cap, cpus = clocks(lane).max_frequency, layout.require_lane(name).cpus
+        if not cap or all(p.ceiling <= cap for p in self.topology.policies if p.cpus & cpus):
+            return None
+        config = self._replacing(
+            {name: with_clocks(lane, clocks(lane)._replace(max_frequency=None))}
+        )
+        if CAP not in lane.places or not self._gives(config, _extents(layout)):
+            return None
+        self.config = config
+        return Edit(name, CAP, "none", lane.places[CAP].line)
+
+    def _reshape(self, now: Mapping[str, CpuSet], changed: Mapping[str, CpuSet]) -> list[Edit]:
+        """The fewest edits that change just these lanes. There are none if that cannot be done."""
+        wanted = {**now, **changed}
+        # `rest` follows by itself. A third lane's selector may need fixing where it is, or it
+        # would take the freed cores first.
+        listed = [lane for lane in self.config.lanes if not lane.rest]
+        concerned = [lane for lane in listed if lane.name in changed]
+        with_selectors = [lane for lane in listed if lane in concerned or lane.selectors]
+        for edited in (concerned, with_selectors, self.config.lanes):
+            new = {lane.name: self._with(lane, wanted[lane.name]) for lane in edited}
+            if self._gives(config := self._replacing(new), wanted):
+                self.config = config
+                return [*map(_edit, new.values())]
+        return []
+
+    def _lane(self, name: str) -> LaneConfig:
+        return next(lane for lane in self.config.lanes if lane.name == name)
+
+    def _replacing(self, new: Mapping[str, LaneConfig]) -> Config:
+        return self.config._replace(lanes=tuple(new.get(ln.name, ln) for ln in self.config.lanes))
 
     def _with(self, lane: LaneConfig, cpus: CpuSet) -> LaneConfig:
         cores = CpuSet(n for n, core in enumerate(self.topology.cores) if core.cpus & cpus)
@@ -54,7 +98,11 @@ class Resizer:
             layout = self.resolve(config)
         except HosttuneError:  # such as one cpufreq policy under two caps
             return False
-        return {lane.name: lane.cpus | lane.offline for lane in layout.lanes} == wanted
+        return _extents(layout) == wanted
+
+
+def _extents(layout: Layout) -> dict[str, CpuSet]:
+    return {lane.name: lane.cpus | lane.offline for lane in layout.lanes}
 
 
 def _edit(lane: LaneConfig) -> Edit:

@@ -1,15 +1,15 @@
 """One window of samples, and its sums by lane and tenant."""
 
 import posixpath
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 
-from hosttune.cpuset import EMPTY
+from hosttune.cpuset import EMPTY, CpuSet
 from hosttune.errors import Incomplete
 from hosttune.layout.model import Lane, Layout
 from hosttune.machine import cgroups, counters
 from hosttune.machine.instruments import GpuWatch, Instruments, ThreadTime
 from hosttune.machine.ports import CPUS, Machine
-from hosttune.measure.accounts import Account, Accounts
+from hosttune.measure.accounts import Account, Accounts, within
 from hosttune.measure.hardware import Hardware
 from hosttune.measure.model import (
     REMAINDER,
@@ -31,6 +31,7 @@ CGROUPS_A_SECOND = 60  # so that a crowded host costs no more to watch
 SLOW_EVERY = 5  # samples between readings of temperatures and of the GPUs' processes
 SPINS = 0.95
 WAITS = 0.10
+IDLE_CORES = 0.005  # shows as 0.00
 
 _HOST = ""  # the group of all CPUs; no lane has this name
 
@@ -50,7 +51,8 @@ class Window:
         self.machine, self.instruments, self.gpus, self.layout = machine, instruments, gpus, layout
         self.topology = topology
         self.owners = Owners(machine, layout)
-        self.owners.meet(self._tree())  # the slow first call to the engine, before the clock starts
+        self._allowed: dict[str, CpuSet] = {}  # by cgroup: its CPUs when first or last seen
+        self._meet(self._tree())  # the slow first call to the engine, before the clock starts
         groups = {_HOST: topology.online} | {lane.name: lane.cpus for lane in layout.lanes}
         self.hardware = Hardware(machine, topology.policies, groups)
         self.accounts = Accounts(self._tree())
@@ -85,16 +87,23 @@ class Window:
         cards = self.gpus.sample(with_pids=is_slow_turn)
         self.hardware.add(self.instruments.temperatures() if is_slow_turn else (), cards)
         self.owners.meet_gpus(cards)
-        self.owners.meet(new)
+        self._meet(new - self._allowed.keys())
+
+    def _meet(self, found: Collection[str]) -> None:
+        self.owners.meet(found)
+        self._allowed |= {c: cgroups.effective(self.machine.files, c, CPUS) for c in found}
 
     def result(self) -> Measurement:
         hardware, accounts = self.hardware, self.accounts
         spinners = [*self._spinners()]
+        at_the_end = {c: cgroups.effective(self.machine.files, c, CPUS) for c in accounts.last}
+        for cgroup, cpus in at_the_end.items():
+            self._allowed[cgroup] |= cpus
         owner_of = {cgroup: self.owners.owner(cgroup) for cgroup in accounts.by_cgroup}
         by_owner: dict[Owner, list[Account]] = {}  # a recreated container has several
         for cgroup, account in accounts.by_cgroup.items():
             by_owner.setdefault(owner_of[cgroup], []).append(account)
-        tenants = [self._tenant(owner, own) for owner, own in by_owner.items()]
+        tenants = [self._tenant(owner, own, at_the_end) for owner, own in by_owner.items()]
         tenants = [t for t in tenants if t.kind != REMAINDER or t.used.peak]
         return Measurement(
             seconds=hardware.seconds,
@@ -111,9 +120,11 @@ class Window:
             failures=self.owners.failures,
         )
 
-    def _tenant(self, owner: Owner, own: Sequence[Account]) -> TenantUse:
+    def _tenant(
+        self, owner: Owner, own: Sequence[Account], allowed: Mapping[str, CpuSet]
+    ) -> TenantUse:
         files, cgroup = self.machine.files, own[-1].cgroup
-        used = Spread.of(self.accounts.used(own), self.hardware.spans)
+        used = Spread.of(self._used(own, self._reach(own)), self.hardware.spans)
         use = TenantUse(*owner, cgroup or "/", used, None, None, None, None)
         if owner.kind == REMAINDER:
             return use
@@ -121,7 +132,7 @@ class Window:
         use = use._replace(
             waiting=self._share(sum(waits)) if waits else None,
             throttled=self._share(sum(account.throttled for account in own)),
-            cpus=cgroups.effective(files, cgroup, CPUS) or None,
+            cpus=allowed.get(cgroup) or None,
             quota=counters.quota(files, cgroup),
         )
         # An inspection for each container would cost more than all the sampling.
@@ -137,19 +148,34 @@ class Window:
         }
         has_pressure = any(account.waited is not None for account in accounts.by_cgroup.values())
         waited = accounts.crowded(account for account in own if account.cgroup not in shared)
-        used = Spread.of(accounts.used(own), hardware.spans)
-        use = LaneUse(
-            name, 0, EMPTY, used, self._share(waited) if has_pressure else None, None, None
-        )
+        reach = self._reach(own)
+        used = self._used(own, reach)
+        waiting = self._share(waited) if has_pressure else None
+        use = LaneUse(name, 0, EMPTY, Spread.of(used, hardware.spans), waiting, None, None)
         if not lane or not lane.cpus:
             return use
+        busy = hardware.busy[lane.name]
+        if reach <= lane.cpus:  # Then its CPUs were busy at least while its own tenants ran.
+            busy = [*map(max, busy, used)] if sum(busy) < sum(used) else busy
         capacities = [span * len(lane.cpus) for span in hardware.spans]
         return use._replace(
             cores=len(lane.cores),
             cpus=lane.cpus,
-            busy=Spread(*(min(1.0, x) for x in Spread.of(hardware.busy[lane.name], capacities))),
+            busy=Spread.of([*map(min, busy, capacities)], capacities),
             clock_khz=hardware.clock_khz(lane.name),
+            outside=reach - lane.cpus,
         )
+
+    def _reach(self, own: Sequence[Account]) -> CpuSet:
+        """The CPUs on which these cgroups may have done their work."""
+        least = IDLE_CORES * self.hardware.seconds
+        return CpuSet.union(
+            self._allowed.get(account.cgroup, EMPTY) for account in own if sum(account.used) > least
+        )
+
+    def _used(self, own: Sequence[Account], reach: CpuSet) -> list[float]:
+        cpus = reach or self.topology.online
+        return within(self.accounts.used(own), self.hardware.spans, len(cpus))
 
     def _spinners(self) -> Iterator[Spinner]:
         for cgroup, first in self._suspects.items():

@@ -7,6 +7,7 @@ from hosttune.cli import measure as measure_module
 from hosttune.data.workstation import container, workstation
 from hosttune.machine import cgroups
 from hosttune.machine.ports import Unit
+from hosttune.machine.sensors import HWMON, THERMAL, cpu_temperatures
 from hosttune.machine.sysfs import CPUFREQ
 from tests.fast.machines import machine
 from tests.fast.running import Running
@@ -173,7 +174,7 @@ def test_an_edit_never_splits_a_cpufreq_policy(tmp_path, monkeypatch):
     ("load", "note"),
     [
         ({"cores": 24, "waiting": 0.02}, "no lane waited"),
-        ({"cores": 2, "waiting": 0.6}, "no lane waited"),
+        ({"cores": 2, "waiting": 0.6}, "with its 24 CPUs 8% busy; more cores would not help"),
         ({"cores": 24, "waiting": 0.6, "throttled": 0.6}, "no lane waited"),
         ({"cores": 0.1}, "too idle to judge: the whole host"),
     ],
@@ -181,6 +182,103 @@ def test_an_edit_never_splits_a_cpufreq_policy(tmp_path, monkeypatch):
 def test_a_large_lane_is_no_finding_unless_another_lacks_cores(host, load, note):
     host.load(f"{CI_SLICE}/job.scope", on=CI, **load)
     assert any(note in line for line in measure(host)["notes"])
+
+
+@pytest.mark.parametrize(
+    ("other", "other_use", "keys", "strangers", "fix", "edit"),
+    [
+        ("4-13", 10, "", 0, "CPUs 14-15,30-31, which are in no lane", "ci cores: 0-3,14-15"),
+        ("4-15", 4, "", 0, "4 of the 12 cores of lane b", "ci cores: 0-3,12-15; b cores: 4-11"),
+        ("rest", 12, "", 5, "others took 62% of its CPUs", "ci exclusive: true"),
+        ("rest", 12, ", max_frequency: 3 GHz", 0, "lift its cap", "ci max_frequency: none"),
+        ("rest", 12, "", 0, "run less at once in job.scope", ""),
+    ],
+)
+def test_a_saturated_lane_is_a_finding_by_itself(
+    host, other, other_use, keys, strangers, fix, edit
+):
+    lanes = f"  ci: {{cores: 0-3{keys}}}\n  b: {{cores: {other}}}\n"
+    host.config_path.write_text(f"version: 1\nlanes:\n{lanes}")
+    host.run("apply")
+    host.load(f"{CI_SLICE}/job.scope", 8 - strangers, PROTECTED, waiting=0.51)
+    host.load("/user.slice/login.scope", strangers, PROTECTED)
+    host.load("/hosttune.slice/hosttune-b.slice/web.scope", other_use, "4-13,20-29")
+    (finding,) = measure(host, code=1)["findings"]
+    assert (finding["kind"], finding["subject"]) == ("saturated_lane", "ci")
+    assert "51% of the time" in finding["message"] and fix in finding["fix"]
+    assert "; ".join("{lane} {key}: {value}".format(**each) for each in finding["edits"]) == edit
+
+
+def test_two_saturated_lanes_are_not_offered_the_same_cores(host):
+    host.config_path.write_text("version: 1\nlanes: {ci: {cores: 0-3}, b: {cores: 4-7}}\n")
+    host.load(f"{CI_SLICE}/job.scope", 8, PROTECTED, waiting=0.2)
+    host.load("/hosttune.slice/hosttune-b.slice/web.scope", 8, "4-7,20-23", waiting=0.7)
+    found = measure(host, code=1)["findings"]
+    assert [(each["subject"], len(each["edits"])) for each in found] == [("b", 1), ("ci", 0)]
+
+
+def test_idle_mounts_and_sockets_get_no_row_even_in_a_lane(host):
+    host.config_path.write_text("version: 1\nlanes: {a: {cores: 0-3, units: [system.slice]}}\n")
+    for name in ("boot.mount", "dbus.socket", "dev-sda2.swap", "cron.service"):
+        host.load(f"/system.slice/{name}")
+    host.load("/dev-mqueue.mount")
+    host.load("/system.slice/fuse.mount", 0.3)
+    text = host.run("measure", "--duration=2s").stdout
+    rows = {line.split()[0] for line in text.splitlines() if line.startswith("  ")}
+    assert rows - {"reserved", "kernel"} == {"cron.service", "fuse.mount"}
+    assert "dbus.socket" in named(measure(host, 2)["tenants"])
+
+
+def test_a_lanes_figures_agree_where_ticks_are_lost_and_cgroups_are_read_late(host, monkeypatch):
+    host.run("apply")
+    host.load("sglang", lambda time: 8.8 if time % 3 < 1 else 7.8, PROTECTED, waiting=0.51)
+    host.load("forgejo-runner", 12, CI)
+    read = host.files.read
+
+    def losing_ticks(path):
+        if path != "/proc/stat":
+            return read(path)
+        rows = [line.split() for line in read(path).splitlines()]
+        return "\n".join(" ".join([n, f"{int(user) * 0.28:.0f}", *rest]) for n, user, *rest in rows)
+
+    monkeypatch.setattr(host.files, "read", losing_ticks)
+    seen = measure(host, code=1)
+    protected, ci, _ = seen["lanes"]
+    full = {"mean": 8, "p95": 8, "peak": 8}
+    assert protected["used"] == named(seen["tenants"])["sglang"]["used"] == full
+    assert (protected["busy"]["mean"], ci["busy"]["mean"]) == (1, approx(0.5, abs=0.021))
+    assert kinds(seen) == ["saturated_lane"]
+
+
+def test_a_lane_that_uses_more_than_its_cpus_shows_where(host):
+    host.load("sglang", 10, "0-31")
+    protected = measure(host)["lanes"][0]
+    assert (protected["used"]["mean"], protected["outside"]) == (10, CI)
+    assert f"CPUs {PROTECTED} (not kept off {CI})" in host.run("measure", "--duration=2s").stdout
+
+
+def test_only_the_cpus_sensors_are_read(host, monkeypatch):
+    chips = {
+        "amdgpu": {"temp1_input": 50_000},
+        "acpitz": {"temp1_input": 27_800},
+        "k10temp": {"temp1_input": 87_000, "temp1_label": "Tctl"}
+        | {"temp2_input": 60_000, "temp2_label": "Tdie", "temp2_max": 70_000},
+        "coretemp": {"temp1_input": 55_000, "temp1_label": "Package id 0", "temp1_crit": 100_000},
+    }
+    zone = {"type": "cpu-thermal", "temp": 41_500}
+    zone |= {"trip_point_0_type": "critical", "trip_point_0_temp": 110_000}
+    for name, value in zone.items():
+        host.files.put(f"{THERMAL}/thermal_zone0/{name}", f"{value}\n")
+    assert cpu_temperatures(host.files) == [("cpu-thermal", 41.5, 110)]
+
+    for number, (chip, values) in enumerate(chips.items()):
+        for name, value in (values | {"name": chip}).items():
+            host.files.put(f"{HWMON}/hwmon{number}/{name}", f"{value}\n")
+    asked, read = [], host.files.read
+    monkeypatch.setattr(host.files, "read", lambda path: asked.append(path) or read(path))
+    found = cpu_temperatures(host.files)
+    assert found == [("k10temp Tdie", 60, None), ("coretemp Package id 0", 55, 100)]
+    assert f"{HWMON}/hwmon0/temp1_input" not in asked  # that would wake the card
 
 
 def test_a_short_window_is_not_judged(host):
@@ -219,7 +317,9 @@ def test_a_spinning_thread_needs_an_idle_gpu_of_its_own(host, threads, card, per
     assert "sleep-on-idle" not in str(seen)
 
 
-@pytest.mark.parametrize(("percent", "found"), [(30, ["starved_gpu"]), (95, []), (0, [])])
+@pytest.mark.parametrize(
+    ("percent", "found"), [(30, ["starved_gpu"]), (95, ["saturated_lane"]), (0, ["saturated_lane"])]
+)
 def test_a_saturated_lane_starves_its_gpu(host, percent, found):
     host.load("sglang", 8, PROTECTED, waiting=0.4)
     host.load("forgejo-runner", 12, CI)
