@@ -6,6 +6,7 @@ from sdnotify import SystemdNotifier
 from hosttune.cli.options import config_option, open_machine
 from hosttune.cli.output import log
 from hosttune.engine.daemon import Daemon, Signal
+from hosttune.usage import Usage
 
 
 @click.command("daemon")
@@ -21,4 +22,5 @@ def command(config_path: str) -> None:
     daemon = Daemon(machine, config_path, log, SystemdNotifier().notify)
     signal.signal(signal.SIGHUP, lambda *_: daemon.inbox.put(Signal.RELOAD))
     signal.signal(signal.SIGTERM, lambda *_: daemon.inbox.put(Signal.STOP))
-    daemon.run()
+    with Usage.beside(daemon):
+        daemon.run()

@@ -1,19 +1,35 @@
-"""The ledger as a Prometheus textfile."""
+"""The ledger, and the daemon's last sample of usage, as a Prometheus textfile."""
 
+import json
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from hosttune.engine.fights import is_fought
 from hosttune.engine.pause import Pause
+from hosttune.errors import Incomplete
 from hosttune.kinds import KINDS, LANE_KINDS, load_all
-from hosttune.ledger import Ledger
-from hosttune.machine.ports import STATE_FOLDER, Machine
+from hosttune.ledger import LARGEST_BYTES, Ledger
+from hosttune.machine.ports import RUN_FOLDER, STATE_FOLDER, Machine
+from hosttune.records import from_json, parse_json, to_json
 
 if TYPE_CHECKING:
     from prometheus_client import Metric
 
 METRICS_PATH = f"{STATE_FOLDER}/hosttune.prom"
+# Every pass rewrites the textfile, so the daemon leaves its sample where all of them find it.
+SAMPLE_PATH = f"{RUN_FOLDER}/usage.json"
+FRESH_SECONDS = 120
+
+
+class Sample(NamedTuple):
+    time: float = 0.0
+    monotonic: float = 0.0  # gives its age, however the clock is set
+    text: str = ""  # its series, as in the textfile; empty once the daemon has stopped
+
+
+def store_sample(machine: Machine, sample: Sample) -> None:
+    machine.state.write(SAMPLE_PATH, json.dumps(to_json(sample)).encode())
 
 
 def publish(machine: Machine, ledger: Ledger, pauses: Sequence[Pause]) -> None:
@@ -21,62 +37,75 @@ def publish(machine: Machine, ledger: Ledger, pauses: Sequence[Pause]) -> None:
         if machine.state.read(METRICS_PATH) is not None:
             machine.state.remove(METRICS_PATH)  # stale figures would read as a dead timer
         return
+    figures = exposition(_figures(ledger, pauses, machine.clock.now()))
+    machine.state.write(METRICS_PATH, figures + _usage(machine))
+
+
+def _usage(machine: Machine) -> bytes:
+    """Old figures would read as an idle host, so only the time of an old sample is given."""
+    try:
+        data = machine.state.read(SAMPLE_PATH) or b""
+        sample = from_json(Sample, parse_json(data, LARGEST_BYTES))
+    except (Incomplete, ValueError):  # The daemon has not run, or its next sample will mend this.
+        return b""
+    is_fresh = 0 <= machine.clock.monotonic() - sample.monotonic < FRESH_SECONDS
+    text = "When the daemon last sampled the usage."
+    stamp = family("usage_timestamp_seconds", text, [], {(): sample.time})
+    return exposition([stamp]) + (sample.text.encode(errors="replace") if is_fresh else b"")
+
+
+def exposition(families: Iterable["Metric"]) -> bytes:
     from prometheus_client import generate_latest
 
-    machine.state.write(
-        METRICS_PATH, generate_latest(_Figures(ledger, pauses, machine.clock.now()))
+    return generate_latest(_Collector(families))
+
+
+class _Collector(NamedTuple):
+    families: Iterable["Metric"]
+
+    def collect(self) -> Iterable["Metric"]:
+        return self.families
+
+
+def _figures(ledger: Ledger, pauses: Sequence[Pause], now: float) -> Iterator["Metric"]:
+    lanes = ledger.lanes
+    # A counter that first appears at 1 hides that drift from increase().
+    zeros = {(kind, lane): 0 for kind in KINDS for lane in (lanes if kind in LANE_KINDS else [""])}
+    drifts = {(k, lane): n for k, counts in ledger.drifts.items() for lane, n in counts.items()}
+    fought = Counter((k.kind, e.lane) for k, e in ledger.entries.items() if is_fought(e, now))
+    yield family(
+        "last_pass_timestamp_seconds",
+        "When the last pass ended. The timer's runner is apply.",
+        ["runner"],
+        {(runner,): stamp.time for runner, stamp in ledger.passes.items()},
     )
+    yield family(
+        "last_pass_exit_code",
+        "The last pass's outcome: 0 fine, 2 config refused, 3 incomplete.",
+        ["runner"],
+        {(runner,): stamp.exit_code for runner, stamp in ledger.passes.items()},
+    )
+    yield family("drift_total", "Drifts healed.", ["kind", "lane"], zeros | drifts)
+    yield family(
+        "fights", "Settings that are undone again and again.", ["kind", "lane"], zeros | fought
+    )
+    yield family(
+        "lane_cpus", "Online CPUs.", ["lane"], {(n,): len(ln.cpus) for n, ln in lanes.items()}
+    )
+    yield family(
+        "lane_cores", "Online cores.", ["lane"], {(n,): ln.cores for n, ln in lanes.items()}
+    )
+    for gauge in (gauge for kind in load_all() for gauge in kind.gauges(ledger)):
+        values = {(lane,): value for lane, value in gauge.by_lane.items()}
+        yield family(gauge.name, gauge.help, ["lane"], values)
+    yield family("paused", "1 during a pause, a revert or a sweep.", [], {(): bool(pauses)})
 
 
-class _Figures:
-    def __init__(self, ledger: Ledger, pauses: Sequence[Pause], now: float) -> None:
-        self.ledger, self.pauses, self.now = ledger, pauses, now
-
-    def collect(self) -> Iterator["Metric"]:
-        ledger, lanes = self.ledger, self.ledger.lanes
-        # A counter that first appears at 1 hides that drift from increase().
-        zeros = {
-            (kind, lane): 0 for kind in KINDS for lane in (lanes if kind in LANE_KINDS else [""])
-        }
-        drifts = {(k, lane): n for k, counts in ledger.drifts.items() for lane, n in counts.items()}
-        fought = Counter(
-            (k.kind, e.lane) for k, e in ledger.entries.items() if is_fought(e, self.now)
-        )
-        yield _family(
-            "last_pass_timestamp_seconds",
-            "When the last pass ended. The timer's runner is apply.",
-            ["runner"],
-            {(runner,): stamp.time for runner, stamp in ledger.passes.items()},
-        )
-        yield _family(
-            "last_pass_exit_code",
-            "The last pass's outcome: 0 fine, 2 config refused, 3 incomplete.",
-            ["runner"],
-            {(runner,): stamp.exit_code for runner, stamp in ledger.passes.items()},
-        )
-        yield _family("drift_total", "Drifts healed.", ["kind", "lane"], zeros | drifts)
-        yield _family(
-            "fights", "Settings that are undone again and again.", ["kind", "lane"], zeros | fought
-        )
-        yield _family(
-            "lane_cpus", "Online CPUs.", ["lane"], {(n,): len(ln.cpus) for n, ln in lanes.items()}
-        )
-        yield _family(
-            "lane_cores", "Online cores.", ["lane"], {(n,): ln.cores for n, ln in lanes.items()}
-        )
-        for gauge in (gauge for kind in load_all() for gauge in kind.gauges(ledger)):
-            values = {(lane,): value for lane, value in gauge.by_lane.items()}
-            yield _family(gauge.name, gauge.help, ["lane"], values)
-        yield _family(
-            "paused", "1 during a pause, a revert or a sweep.", [], {(): bool(self.pauses)}
-        )
-
-
-def _family(name: str, text: str, labels: list[str], values: Mapping[Any, float]) -> "Metric":
+def family(name: str, text: str, labels: list[str], values: Mapping[Any, float]) -> "Metric":
     from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 
     kind = CounterMetricFamily if name.endswith("_total") else GaugeMetricFamily
-    family = kind(f"hosttune_{name}", text, labels=labels)
+    metric = kind(f"hosttune_{name}", text, labels=labels)
     for label_values, value in sorted(values.items()):
-        family.add_metric(label_values, float(value))
-    return family
+        metric.add_metric(label_values, float(value))
+    return metric

@@ -1,0 +1,46 @@
+"""The daemon's metrics of usage. The rest of this folder is imported only once they are on."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+from hosttune.engine.daemon import Daemon
+from hosttune.engine.report import Report
+
+if TYPE_CHECKING:
+    from hosttune.usage.sampler import Sampler
+
+
+class Usage:
+    """Has a sampler for as long as the config asks for metrics."""
+
+    def __init__(self, daemon: Daemon) -> None:
+        self.daemon = daemon
+        self.sampler: Sampler | None = None
+
+    @classmethod
+    @contextmanager
+    def beside(cls, daemon: Daemon) -> Iterator[None]:
+        usage = cls(daemon)
+        daemon.after_pass, daemon.after_period = usage.follow, usage.sample
+        try:
+            yield
+        finally:
+            if usage.sampler:
+                usage.sampler.stop(leaves_stamp=True)
+
+    def follow(self, report: Report) -> None:
+        context = report.context
+        if context and context.ledger.header.metrics:
+            if not self.sampler:
+                from hosttune.usage.sampler import Sampler
+
+                self.sampler = Sampler(self.daemon.machine, self.daemon.log, context)
+            self.sampler.follow(context, report.kinds, report.tenants)
+        elif context and self.sampler:
+            self.sampler.stop(leaves_stamp=False)
+            self.sampler = None
+
+    def sample(self) -> None:
+        if self.sampler:
+            self.sampler.sample()
