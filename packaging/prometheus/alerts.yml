@@ -25,3 +25,35 @@ groups:
           severity: warning
         annotations:
           summary: Something keeps undoing hosttune's {{ $labels.kind }} on {{ $labels.instance }}
+      - alert: HosttuneLaneSaturated
+        # The counters move in steps, so each is divided by the time that the same steps cover.
+        expr: |
+          rate(hosttune_lane_waiting_seconds_total[5m])
+            / ignoring (lane) group_left rate(hosttune_usage_seconds_total[5m]) >= 0.1
+          and rate(hosttune_lane_busy_seconds_total[5m]) / hosttune_lane_cpus
+            / ignoring (lane) group_left rate(hosttune_usage_seconds_total[5m]) >= 0.9
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: >-
+            Lane {{ $labels.lane }} on {{ $labels.instance }} is full, and waits for a CPU
+            {{ $value | humanizePercentage }} of the time; see `hosttune measure`
+      - alert: HosttuneTenantOutOfPlace
+        expr: hosttune_lane_tenants_out_of_place > 0 unless ignoring (lane) hosttune_paused == 1
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: >-
+            {{ $value }} of lane {{ $labels.lane }}'s tenants can run outside it on
+            {{ $labels.instance }}; see `hosttune check`
+      - alert: HosttuneUsageStale
+        expr: time() - hosttune_usage_timestamp_seconds > 300
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: >-
+            hosttune's daemon has stopped sampling on {{ $labels.instance }};
+            see `systemctl status hosttune-daemon`

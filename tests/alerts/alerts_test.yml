@@ -1,8 +1,9 @@
-# For `promtool test rules`. Host good is healthy all through; the others each have one fault.
+# For `promtool test rules`.
 rule_files: [../../packaging/prometheus/alerts.yml]
 evaluation_interval: 1m
 tests:
-  - interval: 2m
+  - name: host good is healthy all through, and the others each have one fault
+    interval: 2m
     input_series:
       - series: hosttune_last_pass_timestamp_seconds{instance="good", runner="apply"}
         values: 0+120x15
@@ -47,3 +48,68 @@ tests:
           - exp_labels: {instance: fought, kind: containers, lane: ci, severity: warning}
             exp_annotations:
               summary: Something keeps undoing hosttune's containers on fought
+
+  - name: a lane is saturated only if it is full, and waits, and stays so
+    interval: 1m
+    input_series:
+      # The daemon restarts after 12 minutes, and its counters with it.
+      - {series: 'hosttune_usage_seconds_total{instance="a"}', values: 0+60x12 60+60x17}
+      - {series: 'hosttune_lane_cpus{instance="a", lane="ci"}', values: 4x30}
+      - {series: 'hosttune_lane_busy_seconds_total{instance="a", lane="ci"}', values: 0+230x12 230+230x17}
+      - {series: 'hosttune_lane_waiting_seconds_total{instance="a", lane="ci"}', values: 0+30x12 30+30x17}
+
+      - {series: 'hosttune_usage_seconds_total{instance="b"}', values: 0+60x30}
+      - {series: 'hosttune_lane_cpus{instance="b", lane="full"}', values: 4x30}
+      - {series: 'hosttune_lane_busy_seconds_total{instance="b", lane="full"}', values: 0+240x30}
+      - {series: 'hosttune_lane_waiting_seconds_total{instance="b", lane="full"}', values: 0+5x30}
+      - {series: 'hosttune_lane_cpus{instance="b", lane="roomy"}', values: 8x30}
+      - {series: 'hosttune_lane_busy_seconds_total{instance="b", lane="roomy"}', values: 0+240x30}
+      - {series: 'hosttune_lane_waiting_seconds_total{instance="b", lane="roomy"}', values: 0+30x30}
+      - {series: 'hosttune_lane_cpus{instance="b", lane="burst"}', values: 4x30}
+      - {series: 'hosttune_lane_busy_seconds_total{instance="b", lane="burst"}', values: 0x11 240+240x18}
+      - {series: 'hosttune_lane_waiting_seconds_total{instance="b", lane="burst"}', values: 0x11 30+30x18}
+
+      # A daemon that was killed leaves its last figures for a while.
+      - {series: 'hosttune_usage_seconds_total{instance="c"}', values: 600x30}
+      - {series: 'hosttune_lane_cpus{instance="c", lane="ci"}', values: 4x30}
+      - {series: 'hosttune_lane_busy_seconds_total{instance="c", lane="ci"}', values: 2400x30}
+      - {series: 'hosttune_lane_waiting_seconds_total{instance="c", lane="ci"}', values: 500x30}
+    alert_rule_test:
+      - {eval_time: 9m, alertname: HosttuneLaneSaturated}
+      - eval_time: 20m
+        alertname: HosttuneLaneSaturated
+        exp_alerts:
+          - exp_labels: {instance: a, lane: ci, severity: warning}
+            exp_annotations:
+              summary: Lane ci on a is full, and waits for a CPU 50% of the time; see `hosttune measure`
+
+  - name: a tenant is out of place only if it stays so, and not during a pause
+    interval: 1m
+    input_series:
+      - {series: 'hosttune_paused{instance="a"}', values: 0x10}
+      - {series: 'hosttune_lane_tenants_out_of_place{instance="a", lane="ci"}', values: 0 2x9}
+      - {series: 'hosttune_lane_tenants_out_of_place{instance="a", lane="web"}', values: 0 1 0 0 1 1 0 1 1 0 0}
+      - {series: 'hosttune_paused{instance="paused"}', values: 1x10}
+      - {series: 'hosttune_lane_tenants_out_of_place{instance="paused", lane="ci"}', values: 1x10}
+    alert_rule_test:
+      - {eval_time: 5m, alertname: HosttuneTenantOutOfPlace}
+      - eval_time: 8m
+        alertname: HosttuneTenantOutOfPlace
+        exp_alerts:
+          - exp_labels: {instance: a, lane: ci, severity: warning}
+            exp_annotations:
+              summary: 2 of lane ci's tenants can run outside it on a; see `hosttune check`
+
+  - name: a daemon that has stopped sampling is noticed
+    interval: 1m
+    input_series:
+      - {series: 'hosttune_usage_timestamp_seconds{instance="good"}', values: 0+60x20}
+      - {series: 'hosttune_usage_timestamp_seconds{instance="stopped"}', values: 0 60 120x18}
+    alert_rule_test:
+      - {eval_time: 10m, alertname: HosttuneUsageStale}
+      - eval_time: 15m
+        alertname: HosttuneUsageStale
+        exp_alerts:
+          - exp_labels: {instance: stopped, severity: warning}
+            exp_annotations:
+              summary: hosttune's daemon has stopped sampling on stopped; see `systemctl status hosttune-daemon`
