@@ -154,14 +154,14 @@ class Window:
         use = LaneUse(name, 0, EMPTY, Spread.of(used, hardware.spans), waiting, None, None)
         if not lane or not lane.cpus:
             return use
-        busy = hardware.busy[lane.name]
-        if reach <= lane.cpus:  # Then its CPUs were busy at least while its own tenants ran.
-            busy = [*map(max, busy, used)] if sum(busy) < sum(used) else busy
+        busy = within(hardware.busy[lane.name], hardware.spans, len(lane.cpus))
+        if reach <= lane.cpus and sum(busy) < sum(used):
+            busy = [*map(max, busy, used)]  # They were busy at least while its own tenants ran.
         capacities = [span * len(lane.cpus) for span in hardware.spans]
         return use._replace(
             cores=len(lane.cores),
             cpus=lane.cpus,
-            busy=Spread.of([*map(min, busy, capacities)], capacities),
+            busy=Spread.of(busy, capacities),
             clock_khz=hardware.clock_khz(lane.name),
             outside=reach - lane.cpus,
         )
