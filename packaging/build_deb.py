@@ -27,6 +27,7 @@ PROJECT_FILES = {
     "systemd/hosttune*": "usr/lib/systemd/system",
     "hosttune/config/schema.json": "usr/share/hosttune",
     "packaging/prometheus/alerts.yml": "usr/share/hosttune",
+    "etc/grafana/dashboard.json": "usr/share/hosttune",
     "etc/hosttune/*": f"{DOCS}/examples",
     "etc/examples/*": f"{DOCS}/examples",
     "README.md": DOCS,

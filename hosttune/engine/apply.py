@@ -99,7 +99,9 @@ class Pass:
         return survey
 
     def _adopt(self, survey: Survey) -> None:
+        self.report.context = survey.context
         for plan in survey.plans.values():
+            self.report.tenants += plan.tenants
             self.ledger.entries.update(plan.keep)
             for key in plan.forget:
                 self.ledger.entries.pop(key, None)

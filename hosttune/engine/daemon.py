@@ -50,6 +50,8 @@ class Daemon:
         self.nurseries: set[str] = set()
         self.failed: Counter[str] = Counter()  # by container id
         self.engine_enforces = False
+        self.after_pass: Callable[[Report], None] = lambda _: None
+        self.after_period: Callable[[], None] = lambda: None
         watchdog = int(os.environ.get("WATCHDOG_USEC") or 0) / 1e6
         self.feed_seconds = watchdog / 3 if watchdog else PERIOD_SECONDS
 
@@ -98,6 +100,7 @@ class Daemon:
         started, self.id_count = time.monotonic(), 0
         self.failed.clear()
         self._pass(ALL_KINDS if started >= self.next_slow_pass else ALL_KINDS - SLOW_KINDS, None)
+        self.after_period()
         self.next_pass = max(started + PERIOD_SECONDS, time.monotonic() + 1)
 
     def _pass(self, kinds: frozenset[str], ids: frozenset[str] | None) -> None:
@@ -125,6 +128,7 @@ class Daemon:
         )
         if SLOW_KINDS & report.kinds:
             self.next_slow_pass = started + SLOW_PERIOD_SECONDS - 1
+        self.after_pass(report)
         self._watch(report, is_whole=ids is None)
         self._tell(report, is_whole=ids is None)
         if report.wants_events and not (self.listener and self.listener.is_alive()):

@@ -15,7 +15,9 @@ from hosttune.change import (
     Phase,
     Remark,
     Result,
+    Tenant,
 )
+from hosttune.control import Context
 from hosttune.cpuset import EMPTY, CpuSet
 from hosttune.engine.pause import Pause
 from hosttune.errors import Exit, Level
@@ -71,6 +73,8 @@ class Report:
         self.wants_events = False
         self.nurseries: set[str] = set()
         self.saw_engine_enforce = False
+        self.context: Context | None = None  # None where a pause stopped the pass
+        self.tenants: list[Tenant] = []
         self.lines: list[Line] = []
         self.failures = [Remark(STATE, pause.damage) for pause in pauses if pause.damage]
         self.notes: list[str] = []

@@ -27,6 +27,7 @@ class GpuUsage(NamedTuple):
     critical: float | None = None  # where the card slows itself down
     pids: Sequence[int] = ()
     error: str = ""
+    limit_watts: float | None = None
 
 
 class ThreadTime(NamedTuple):

@@ -93,7 +93,7 @@ def born_in_the_slice(figures, guest):
     )
 
 
-def idle(figures, guest):
+def idle(figures, guest, more="", name="metrics off", target=1):
     def usage():
         groups = f"lab.slice/lab-timer.slice system.slice/{DAEMON}"
         lines = guest.sh(
@@ -101,9 +101,9 @@ def idle(figures, guest):
         )
         return [int(word) for word in lines.stdout.split()[1::2]]
 
-    for name in ("web", "job-1", "job-2", "job-3", "job-4"):
-        guest.container(name)
-    guest.config(config("[0]", gpus=True))
+    for container in ("web", "job-1", "job-2", "job-3", "job-4"):
+        guest.container(container)
+    guest.config(config("[0]", gpus=True, more=more))
     # A slice goes on counting between the runs of a service.
     guest.write(
         "/run/systemd/system/hosttune.service.d/count.conf", "[Service]\nSlice=lab-timer.slice\n"
@@ -113,11 +113,15 @@ def idle(figures, guest):
     before = usage()
     time.sleep(IDLE_SECONDS)
     timer, daemon = (after - earlier for after, earlier in zip(usage(), before, strict=True))
-    figures.add("idle daemon's CPU / the timer's", daemon / timer, 1)
+    figures.add(f"idle daemon's CPU / the timer's, {name}", daemon / timer, target)
+
+
+def idle_with_metrics(figures, guest):
+    idle(figures, guest, "metrics: true\n", "metrics on", 2)
 
 
 BENCHMARKS = (
-    *(quiet_pass, beside_tuned, start_to_pin, born_in_the_slice, idle),
+    *(quiet_pass, beside_tuned, start_to_pin, born_in_the_slice, idle, idle_with_metrics),
     *(crowded_host, exclusive_lane),
 )
 

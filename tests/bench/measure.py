@@ -103,7 +103,8 @@ class Tree:
             self.put(f"{folder}/cpu.stat", stat)
             line = f"avg10=0.00 avg60=0.00 avg300=0.00 total={micro // 100}"
             self.put(f"{folder}/cpu.pressure", f"some {line}\nfull {line}")
-        rows = [f"cpu{cpu} {int(total * 100 / 32)} 0 0 0 0 0 0 0" for cpu in ("", *range(32))]
+        busy, idle = int(total * 100 / 32), int((now - self.started - total / 32) * 100)
+        rows = [f"cpu{cpu} {busy} 0 0 {idle} 0 0 0 0" for cpu in ("", *range(32))]
         self.put("proc/stat", "\n".join([*rows, "btime 1"]))
         self.put("sys/class/powercap/intel-rapl:0/energy_uj", int(total * 1e7))
 
@@ -115,6 +116,7 @@ def subject(root):
     from hosttune.cli import measure
     from hosttune.cli.main import cli
     from hosttune.machine.live import LiveMachine
+    from hosttune.machine.live.instruments import LiveInstruments
     from hosttune.machine.recorded.devices import RecordedUnits
 
     machine = LiveMachine()
@@ -122,7 +124,7 @@ def subject(root):
     machine.units = RecordedUnits(machine.files, None)
     measure.open_machine = lambda _: machine
     psutil.PROCFS_PATH = f"{root}/proc"
-    psutil.sensors_temperatures = dict  # it cannot be turned away from the real /sys
+    LiveInstruments.files = machine.files
     sys.path.insert(0, f"{root}/driver")
     cli(["measure", f"--duration={SECONDS}s", "--format=json", "-c", f"{root}/hosttune.yaml"])
 

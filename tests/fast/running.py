@@ -116,7 +116,10 @@ class Running(RecordedMachine):
             if self.has_pressure:
                 pressure = f"some avg10=0.00 total={waited * 1e6:.0f}\nfull avg10=0.00 total=0\n"
                 self.files.put(f"{cgroups.ROOT}{cgroup}/cpu.pressure", pressure)
-        rows = [f"cpu{cpu} {busy * 100:.0f} 0 0 9 9 0 0 0" for cpu, busy in self.busy.items()]
+        rows = [
+            f"cpu{cpu} {busy * 100:.0f} 0 0 {(1e6 + self.time - busy) * 100:.0f} 9 0 0 0"
+            for cpu, busy in self.busy.items()
+        ]
         self.files.put("/proc/stat", "\n".join(["cpu  1 2 3 4 5 6 7 8", *rows, "intr 1"]))
         for policy in self.topology.policies:
             khz = self.cap(policy.cpus.lowest)

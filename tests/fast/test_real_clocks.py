@@ -1,11 +1,8 @@
 """What `measure` and `sweep` say where the hardware, and not the cap, sets the clock."""
 
-from types import SimpleNamespace
-
-import psutil
 import pytest
 
-from hosttune.machine.live.instruments import LiveInstruments
+from hosttune.machine.instruments import Temperature
 from hosttune.machine.sysfs import CPUFREQ
 from hosttune.settings.cpufreq.files import MAX_PERF_PCT
 from tests.fast.machines import machine
@@ -23,15 +20,7 @@ def host(tmp_path, monkeypatch):
 
 
 def use_sensor(host, monkeypatch, chip, celsius):
-    def sensors():
-        return {chip: [Reading(label="Tctl", current=celsius(), high=None, critical=None)]}
-
-    class Reading(SimpleNamespace):
-        def __iter__(self):
-            return iter(vars(self).values())
-
-    monkeypatch.setattr(psutil, "sensors_temperatures", sensors)
-    host.temperatures = LiveInstruments().temperatures
+    monkeypatch.setattr(host, "temperatures", lambda: [Temperature(f"{chip} Tctl", celsius())])
 
 
 def test_zen_runs_on_at_95_degrees_and_the_step_is_marked(host, monkeypatch, tmp_path):

@@ -2,7 +2,6 @@
 
 import os
 import sys
-from types import SimpleNamespace
 
 import psutil
 import pytest
@@ -35,6 +34,7 @@ def nvmlDeviceGetUtilizationRates(n):
         raise NVMLError(15)
     return types.SimpleNamespace(gpu=40)
 def nvmlDeviceGetPowerUsage(n): raise NVMLError(3)
+def nvmlDeviceGetPowerManagementLimit(n): return 400_000
 def nvmlDeviceGetClockInfo(n, kind): return 2400
 def nvmlDeviceGetTemperature(n, sensor): return 61
 def nvmlDeviceGetTemperatureThreshold(n, kind): return 93
@@ -52,7 +52,7 @@ def driver(tmp_path, monkeypatch):
 def test_one_child_takes_every_sample_and_a_bad_card_hides_no_other(driver):
     with LiveInstruments().watch_gpus() as watch:
         first, second = watch.sample(), watch.sample(with_pids=True)
-    assert first[0][2:] == ("call 2", 40, None, 2400, 61, 93, (), "")
+    assert first[0][2:] == ("call 2", 40, None, 2400, 61, 93, (), "", 400)
     assert second[0].name == "call 3"
     assert "hangs" in first[1].error and "hangs" in second[1].error  # it was not asked again
     assert "lost" in second[2].error
@@ -65,27 +65,6 @@ def test_only_a_driver_that_is_installed_can_be_at_fault(driver, monkeypatch, co
     with LiveInstruments().watch_gpus() as watch:
         assert not watch.sample()
         assert error in watch.error and bool(error) == bool(watch.error)
-
-
-def test_only_cpu_sensors_count(monkeypatch):
-    class Reading(SimpleNamespace):
-        def __iter__(self):
-            return iter(vars(self).values())
-
-    def reading(label, current, high=None, critical=None):
-        return Reading(label=label, current=current, high=high, critical=critical)
-
-    chips = {
-        "nvme": [reading("Composite", 80, 82, 84)],
-        "acpitz": [reading("", 27.8)],
-        "k10temp": [reading("Tctl", 87), reading("Tdie", 60, 70, 70)],
-        "coretemp": [reading("Package id 0", 55, 100, 100)],
-    }
-    monkeypatch.setattr(psutil, "sensors_temperatures", lambda: chips)
-    assert LiveInstruments().temperatures() == [
-        ("k10temp Tdie", 60, None),
-        ("coretemp Package id 0", 55, 100),
-    ]
 
 
 def launch(*words, prepare=lambda: None, echo=lambda _: None):

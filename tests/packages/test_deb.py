@@ -25,6 +25,7 @@ def test_its_name_and_what_it_brings(unpacked):
         assert unpacked.joinpath("usr/share/doc/hosttune/examples", *parts).exists()
     for source, folder in {
         "hosttune/config/schema.json": "usr/share/hosttune",
+        "etc/grafana/dashboard.json": "usr/share/hosttune",
         **{f"systemd/{unit}": "usr/lib/systemd/system" for unit in UNITS},
     }.items():
         shipped = unpacked / folder / os.path.basename(source)

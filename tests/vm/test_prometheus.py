@@ -36,32 +36,46 @@ def sample(guest, prometheus):
     return found
 
 
+def freeze(guest, *units):
+    """Lets them work for a while that no sample sees. Returns the kernel's sums of their seconds."""
+    usage = guest.sh(
+        f"sleep 4; cd /sys/fs/cgroup/system.slice; for unit in {' '.join(units)}; do\n"
+        "  echo 1 >$unit/cgroup.freeze; read -r _ usage <$unit/cpu.stat; echo $usage\n"
+        "done"
+    )
+    return [int(microseconds) / 1e6 for microseconds in usage.stdout.split()]
+
+
 def test_every_query_of_the_dashboard_has_data_and_the_data_is_right(guest, tmp_path):
     guest.config(CONFIG)
     guest.container("web")
-    guest.container("job", command=TWO_THREADS)
-    guest.service("lab-stranger", "AllowedCPUs=0", command=("sh", "-c", SPIN))
     with scraping(guest, tmp_path) as prometheus:
         guest.hosttune("install")
+        guest.sh("systemctl stop hosttune.timer")
         guest.until(prometheus.is_up)
         guest.until(lambda: ("gpu_power_watts", "1") in sample(guest, prometheus), timeout=120)
 
-        # One job takes over from another, whose time the kernel then keeps only in its slice.
+        # Two threads crowd ci, and a stranger takes protected. Both end between two samples.
         first = sample(guest, prometheus)
-        guest.container("job-2", "--cpuset-cpus=7", command=TWO_THREADS)
-        guest.sh("docker rm --force job")
+        job = guest.container("job", "--cpuset-cpus=7", command=TWO_THREADS)
+        guest.service("lab-stranger", "AllowedCPUs=0", command=("sh", "-c", SPIN))
+        during = sample(guest, prometheus)
+        job_seconds, stranger_seconds = freeze(guest, f"docker-{job}.scope", "lab-stranger.service")
+        guest.sh("docker rm --force job; systemctl kill --signal=KILL lab-stranger")
         last = sample(guest, prometheus)
 
-        def share(name, lane):
-            gain = {key: last[key] - value for key, value in first.items()}
-            return gain[f"lane_{name}_seconds_total", lane] / gain["usage_seconds_total", None]
+        def gain(name, lane):
+            key = (f"lane_{name}_seconds_total", lane)
+            return last[key] - first[key]
 
-        assert share("busy", "ci") == approx(1, abs=0.1)
-        assert share("cpu", "ci") > 0.8 and share("stranger", "ci") < 0.2
-        assert share("cpu", "protected") < 0.05 and share("stranger", "protected") > 0.9
-        assert share("waiting", "protected") < 0.05 < share("waiting", "ci")
+        assert last.keys() == during.keys() == first.keys()
+        assert gain("cpu", "ci") == approx(job_seconds, abs=1)
+        assert gain("busy", "ci") > job_seconds - 1
+        assert gain("waiting", "protected") < 0.1 and gain("waiting", "ci") > 0.5
+        assert gain("cpu", "protected") < 0.1
+        assert gain("stranger", "protected") > stranger_seconds - 1
+        assert 0 == last["lane_memory_bytes", "ci"] < during["lane_memory_bytes", "ci"] < 1 << 26
         assert last["lane_frequency_hertz", "ci"] == 4.5e9
-        assert 0 < last["lane_memory_bytes", "ci"] < 1 << 26
         assert last["cpu_temperature_celsius", None] == approx(35 + 0.2 * WATTS, abs=0.5)
         assert last["package_power_watts", None] == approx(WATTS, rel=0.05)
         card = ("power_limit_watts", "power_watts", "temperature_celsius")

@@ -1,4 +1,4 @@
-"""Sensors and processes through psutil, GPU usage through NVML, and commands to time."""
+"""Sensors, processes through psutil, GPU usage through NVML, and commands to time."""
 
 import os
 import shutil
@@ -9,25 +9,16 @@ from contextlib import AbstractContextManager, closing, contextmanager, suppress
 import psutil
 
 from hosttune.machine.instruments import GpuWatch, Temperature, ThreadTime, Workload
+from hosttune.machine.live.files import LiveFiles
 from hosttune.machine.live.nvml_watch import UsageWatch
-
-# Not acpitz, which on many boards is a constant: a limit on it would protect nothing.
-_CPU_SENSORS = ("coretemp", "k10temp", "zenpower", "x86_pkg_temp", "cpu", "soc_thermal")
+from hosttune.machine.sensors import cpu_temperatures
 
 
 class LiveInstruments:
+    files = LiveFiles()
+
     def temperatures(self) -> Sequence[Temperature]:
-        found = []
-        for chip, readings in psutil.sensors_temperatures().items():
-            has_die = any(reading.label == "Tdie" for reading in readings)
-            for label, celsius, high, critical in readings if chip.startswith(_CPU_SENSORS) else ():
-                # psutil repeats `high` where no critical value is given; k10temp's is a fixed 70.
-                if chip == "k10temp" and critical == high:
-                    critical = None
-                # Beside Tdie, Tctl is that same value with an offset for the fans.
-                if celsius > 0 and not (has_die and label == "Tctl"):
-                    found.append(Temperature(f"{chip} {label}".strip(), celsius, critical or None))
-        return found
+        return cpu_temperatures(self.files)
 
     def threads(self, pids: Collection[int]) -> Sequence[ThreadTime]:
         found: list[ThreadTime] = []

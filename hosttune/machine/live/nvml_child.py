@@ -100,6 +100,7 @@ class Session:
         readings: dict[str, Callable[[], object]] = {
             "percent": lambda: nvml.nvmlDeviceGetUtilizationRates(handle).gpu,
             "watts": lambda: nvml.nvmlDeviceGetPowerUsage(handle) / 1000,
+            "limit_watts": lambda: nvml.nvmlDeviceGetPowerManagementLimit(handle) / 1000,
             "mhz": lambda: nvml.nvmlDeviceGetClockInfo(handle, nvml.NVML_CLOCK_SM),
             "celsius": lambda: nvml.nvmlDeviceGetTemperature(handle, nvml.NVML_TEMPERATURE_GPU),
             "critical": lambda: nvml.nvmlDeviceGetTemperatureThreshold(handle, slowdown),

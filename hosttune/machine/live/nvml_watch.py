@@ -10,11 +10,17 @@ from hosttune.machine.live.replies import Replies
 
 SAMPLE_SECONDS = 2
 
+# Killed children that the driver still holds. A new one would only queue up behind them.
+_stuck: "list[subprocess.Popen[bytes]]" = []
+
 
 class UsageWatch:
     """One child for all the samples. A failure ends the readings, and raises nothing."""
 
     def __init__(self) -> None:
+        _stuck[:] = [child for child in _stuck if child.poll() is None]
+        if _stuck:
+            raise BlockingIOError("an earlier call to NVML has not returned")
         self.error = ""
         self._child = subprocess.Popen(
             COMMAND,
@@ -47,6 +53,9 @@ class UsageWatch:
             self._child.wait(SAMPLE_SECONDS)
         except subprocess.TimeoutExpired:
             self._child.kill()
+            with suppress(subprocess.TimeoutExpired):
+                self._child.wait(SAMPLE_SECONDS)
+            _stuck.append(self._child)
 
     def _receive(self, seconds: float) -> Sequence[GpuUsage]:
         try:
