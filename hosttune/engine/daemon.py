@@ -60,6 +60,8 @@ class Daemon:
         self.engine_enforces = False
         self.lookout = Lookout(machine, lambda: self.inbox.put(Signal.WRITE))
         self.deafness = ""  # why no writes are heard, as the log has it
+        self.after_pass: Callable[[Report], None] = lambda _: None
+        self.after_period: Callable[[], None] = lambda: None
         watchdog = int(os.environ.get("WATCHDOG_USEC") or 0) / 1e6
         self.feed_seconds = watchdog / 3 if watchdog else PERIOD_SECONDS
 
@@ -125,6 +127,7 @@ class Daemon:
         started, self.id_count = time.monotonic(), 0
         self.failed.clear()
         self._pass(ALL_KINDS if started >= self.next_slow_pass else ALL_KINDS - SLOW_KINDS, None)
+        self.after_period()
         self.next_pass = max(started + PERIOD_SECONDS, time.monotonic() + 1)
 
     def _pass(
@@ -164,6 +167,7 @@ class Daemon:
         )
         if SLOW_KINDS & report.kinds:
             self.next_slow_pass = started + SLOW_PERIOD_SECONDS - 1
+        self.after_pass(report)
         self._watch(report, is_whole)
         self._tell(report, is_whole)
         if ids is None and not follows_write:

@@ -11,7 +11,7 @@ from hosttune.data.workstation import workstation
 from hosttune.engine.metrics import METRICS_PATH
 from hosttune.machine.ports import LEDGER_PATH
 from hosttune.machine.recorded import RecordedClock
-from hosttune.profiles import lookout
+from hosttune.profiles import alarm
 from hosttune.profiles.memory import PATH
 from tests.fast.box import PEAK, Box, cli
 from tests.fast.driver_hosts import driver_host, status
@@ -369,7 +369,7 @@ def test_none_lifts_a_mode_and_a_switch_back_restores_it(tmp_path):
 
 
 def test_the_daemon_switches_on_the_minute_and_by_heat(box, clock, monkeypatch):
-    monkeypatch.setitem(lookout.POLL_SECONDS, "CPU", 0.05)
+    monkeypatch.setitem(alarm.POLL_SECONDS, "CPU", 0.05)
     monkeypatch.setattr("hosttune.engine.daemon.PERIOD_SECONDS", 3600)
     clock("2027-01-04 08:59:59")
     host = box.machine()

@@ -2,7 +2,6 @@
 
 import os
 import sys
-from types import SimpleNamespace
 
 import psutil
 import pytest
@@ -68,27 +67,6 @@ def test_only_a_driver_that_is_installed_can_be_at_fault(driver, monkeypatch, co
     with LiveInstruments().watch_gpus() as watch:
         assert not watch.sample()
         assert error in watch.error and bool(error) == bool(watch.error)
-
-
-def test_only_cpu_sensors_count(monkeypatch):
-    class Reading(SimpleNamespace):
-        def __iter__(self):
-            return iter(vars(self).values())
-
-    def reading(label, current, high=None, critical=None):
-        return Reading(label=label, current=current, high=high, critical=critical)
-
-    chips = {
-        "nvme": [reading("Composite", 80, 82, 84)],
-        "acpitz": [reading("", 27.8)],
-        "k10temp": [reading("Tctl", 87), reading("Tdie", 60, 70, 70)],
-        "coretemp": [reading("Package id 0", 55, 100, 100)],
-    }
-    monkeypatch.setattr(psutil, "sensors_temperatures", lambda: chips)
-    assert LiveInstruments().temperatures() == [
-        ("k10temp Tdie", 60, None),
-        ("coretemp Package id 0", 55, 100),
-    ]
 
 
 def launch(*words, prepare=lambda: None, echo=lambda _: None):

@@ -6,12 +6,13 @@ from hosttune.ledger import Key
 from hosttune.machine.ports import Files
 from hosttune.machine.sysfs import CPU, CPUFREQ, INTEL_PSTATE, policy_path
 from hosttune.settings.cpufreq.config import BOOST
-from hosttune.settings.cpufreq.files import CAP_FILE, GOVERNOR_FILE, PREFERENCE_FILE
-from hosttune.settings.cpufreq.model import CAP, GOVERNOR, PREFERENCE
+from hosttune.settings.cpufreq.files import CAP_FILE, FLOOR_FILE, GOVERNOR_FILE, PREFERENCE_FILE
+from hosttune.settings.cpufreq.model import CAP, FLOOR, GOVERNOR, PREFERENCE
 
 # Each setting's own file in a policy, and then the others there that can change it.
 _POLICY_FILES = {
     CAP: (CAP_FILE, BOOST),
+    FLOOR: (FLOOR_FILE,),
     GOVERNOR: (GOVERNOR_FILE,),
     PREFERENCE: (PREFERENCE_FILE, GOVERNOR_FILE),
     BOOST: (BOOST,),
