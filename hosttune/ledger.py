@@ -78,6 +78,7 @@ class Header(NamedTuple):
     boot: str = ""
     present: CpuSet = EMPTY  # the CPUs of the machine that `cores` describes
     validated: str = ""  # hosttune's version and the config hash that passed the schema
+    kept: str = ""  # the hash of the latest config of which a copy was kept
     metrics: bool = False
     lost: tuple[str, ...] = ()  # kinds whose entries were lost, and that no pass has adopted since
 

@@ -13,6 +13,7 @@ COMMANDS = {
     "check": "Is the config valid, and does the host match it?",
     "get": "Print one value of a lane, for scripts",
     "status": "Draw the lanes, their tenants and the GPUs",
+    "history": "Show what changed, when, and who did it",
     "daemon": "Heal by event",
     "run": "Run a command inside a lane",
     "pause": "Leave the host alone for a while",

@@ -1,7 +1,6 @@
 """Results go to stdout, logs to stderr. A quiet pass has neither, so click is imported late."""
 
 import os
-import sys
 from collections.abc import Iterable, Mapping
 
 from hosttune.errors import Level, Problem, printable
@@ -21,8 +20,10 @@ def say(line: str = "") -> None:
 def log(level: Level, line: str) -> None:
     import click
 
+    from hosttune.machine.stderr import stderr_is_journal
+
     line = printable(line)
-    if _stderr_is_journal():
+    if stderr_is_journal():
         line = f"<{level.value}>{line}"
     elif level in COLOURS and not os.environ.get("NO_COLOR"):
         line = click.style(line, fg=COLOURS[level])
@@ -41,11 +42,3 @@ def print_json(config_hash: str | None, fields: Mapping[str, object]) -> None:
 
     document = {"version": JSON_VERSION, "config_hash": config_hash, **fields}
     click.echo(json.dumps(document, indent=2))
-
-
-def _stderr_is_journal() -> bool:
-    # Children inherit the variable, so it counts only while it names our own stderr.
-    if "JOURNAL_STREAM" not in os.environ:
-        return False
-    stream = os.fstat(sys.stderr.fileno())
-    return os.environ["JOURNAL_STREAM"] == f"{stream.st_dev}:{stream.st_ino}"

@@ -11,9 +11,10 @@ from hosttune.cli.options import (
 )
 from hosttune.cli.output import log
 from hosttune.cli.reports import finish
+from hosttune.engine.chronicle import record_act
 from hosttune.engine.emergency import begin_pause
 from hosttune.engine.pause import operator_pause
-from hosttune.errors import Exit, Level
+from hosttune.errors import Exit
 from hosttune.quantities import parse_duration
 
 
@@ -34,5 +35,5 @@ def command(
     machine = open_machine(machine_path)
     pause = operator_pause(machine, seconds, release)
     report = begin_pause(machine, pause, fallback_config(machine, config_path), log)
-    log(Level.NOTICE, pause.describe(pause.until - seconds))
+    record_act(machine, log, pause.describe(pause.until - seconds))
     return finish(report, output, report.apply_exit)

@@ -2,6 +2,7 @@ import click
 
 from hosttune.cli.options import format_option, machine_option, open_machine, unread_config_option
 from hosttune.cli.output import log, print_json
+from hosttune.engine.chronicle import record_act
 from hosttune.engine.emergency import end_pause
 from hosttune.errors import Level
 
@@ -12,8 +13,11 @@ from hosttune.errors import Level
 @format_option()
 def command(machine_path: str | None, output: str) -> None:
     """End a pause or a revert. The next pass puts the config back."""
-    was_paused = end_pause(open_machine(machine_path))
+    machine = open_machine(machine_path)
     resumed = "resumed: the next pass puts the config back, and `hosttune apply` runs one now"
-    log(Level.NOTICE, resumed if was_paused else "there was no pause")
+    if was_paused := end_pause(machine):
+        record_act(machine, log, resumed)
+    else:
+        log(Level.NOTICE, "there was no pause")
     if output == "json":
         print_json(None, {"was_paused": was_paused})

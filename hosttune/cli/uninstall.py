@@ -3,6 +3,7 @@ import click
 from hosttune.cli.options import fallback_config, fallback_config_option, open_machine
 from hosttune.cli.output import log, log_problems
 from hosttune.cli.reports import finish
+from hosttune.engine.chronicle import record_act
 from hosttune.engine.emergency import begin_pause, release_everything
 from hosttune.engine.pause import revert_pause
 from hosttune.errors import Exit, Incomplete
@@ -24,7 +25,9 @@ def command(revert: bool, force: bool, config_path: str | None) -> Exit:
             raise
         # A unit may still be running, so the release has to be held by a pause.
         log_problems(error.problems)
-        report = begin_pause(machine, revert_pause(), config_path, log)
+        pause = revert_pause()
+        report = begin_pause(machine, pause, config_path, log)
+        record_act(machine, log, pause.describe(report.time))
         return finish(report, "text", Exit.INCOMPLETE)
     if not revert:
         return Exit.OK

@@ -58,7 +58,7 @@ def parse_config(data: bytes, path: str, skip_schema: bool = False) -> Config:
     problems += conflicts(config)
     if problems:
         raise Refused(in_file_order(problems))
-    return config
+    return config._replace(source=data)
 
 
 def in_file_order(problems: Iterable[Problem]) -> list[Problem]:

@@ -77,6 +77,7 @@ class Config(NamedTuple):
     lanes: tuple[LaneConfig, ...]
     sections: Mapping[str, Any]  # by kind, the value that it made of its key at the top
     metrics: bool
+    source: bytes = b""  # the file as it was read
 
     @property
     def kinds(self) -> frozenset[str]:

@@ -162,9 +162,12 @@ class Pass:
         return outcome._replace(change=change)
 
     def _log_change(self, line: Line) -> None:
+        from hosttune.engine.chronicle import record_change
+
         change = line.change
         heals = change.entry.undone if change.cause == DRIFT else 0
-        self.log(Level.INFO if heals > fights.FIGHT_HEALS else LEVELS[change.cause], str(line))
+        level = Level.INFO if heals > fights.FIGHT_HEALS else LEVELS[change.cause]
+        record_change(self.machine, self.log, level, line, self.report)
         if heals == fights.FIGHT_HEALS:
             fight = (
                 f"{line.subject}: this is a fight: {change.key.setting} was undone {heals} times; "
@@ -179,7 +182,9 @@ class Pass:
     def _note(self, level: Level, lines: Sequence[str]) -> None:
         self.report.notes += lines
         for line in lines:
-            self.log(level, line)
+            from hosttune.engine.chronicle import log_note
+
+            log_note(self.machine, self.log, level, line)
 
     def _remember(self, survey: Survey) -> None:
         ledger, layout = self.ledger, survey.context.layout
@@ -188,6 +193,10 @@ class Pass:
             ledger.applied.pop(kind, None)
         if survey.context.container_ids is not None or self.request.adjust:
             return
+        if survey.kinds and survey.config and survey.config.digest != ledger.header.kept:
+            from hosttune.engine.chronicle import keep_config
+
+            keep_config(self.machine, self.log, survey.config, ledger, self.report)
         for kind in survey.kinds:
             ledger.applied[kind] = layout.digest
             ledger.failures[kind] = sum(failure.kind == kind for failure in self.report.failures)

@@ -6,6 +6,7 @@ from contextlib import suppress
 from hosttune.config import DEFAULT_CONFIG
 from hosttune.config.load import load_config
 from hosttune.engine.apply import apply
+from hosttune.engine.chronicle import record_act
 from hosttune.engine.report import Log
 from hosttune.engine.survey import Request
 from hosttune.errors import Incomplete, Level, Refused
@@ -58,14 +59,14 @@ def install(machine: Machine, config_path: str, force: bool, log: Log) -> None:
             setup.write_unit(name, text)
         else:
             setup.remove_unit(name)
-        log(Level.NOTICE, f"{'wrote' if text else 'removed'} {setup.LOCAL_UNITS}/{name}")
+        record_act(machine, log, f"{'wrote' if text else 'removed'} {setup.LOCAL_UNITS}/{name}")
     # With --root, systemctl neither reloads systemd nor warns that a reload is needed.
     systemctl("enable", "--root=/", "--quiet", *UNITS)
     if needs_reload:
         systemctl("daemon-reload", deadline=START_SECONDS)
     if not has_config:
         log(Level.WARNING, f"{applied_path} does not exist yet: nothing is set until it does")
-    _start(log)
+    _start(machine, log)
 
 
 def _first_pass(machine: Machine, config_path: str, log: Log) -> None:
@@ -94,7 +95,7 @@ def _wanted_local_units(machine: Machine, config_path: str) -> dict[str, str | N
     return dict.fromkeys(UNITS) if runs_another_copy else {}
 
 
-def _start(log: Log) -> None:
+def _start(machine: Machine, log: Log) -> None:
     systemctl("start", TIMER)
     try:
         systemctl("start", SERVICE, deadline=START_SECONDS)
@@ -104,7 +105,8 @@ def _start(log: Log) -> None:
     finally:
         # The daemon is restarted, since one that is already running may be an older version.
         systemctl("restart", DAEMON, deadline=START_SECONDS)
-        log(Level.NOTICE, f"enabled {', '.join(UNITS)}; the timer and the daemon are running")
+        enabled = f"enabled {', '.join(UNITS)}; the timer and the daemon are running"
+        record_act(machine, log, enabled)
 
 
 def uninstall(machine: Machine, force: bool, log: Log) -> None:
@@ -123,7 +125,8 @@ def uninstall(machine: Machine, force: bool, log: Log) -> None:
     local = [name for name in installed if _local_text(machine, name)]
     for name in local:
         setup.remove_unit(name)
-    log(Level.NOTICE, f"stopped and {'removed' if local else 'disabled'} {', '.join(installed)}")
+    ended = "removed" if local else "disabled"
+    record_act(machine, log, f"stopped and {ended} {', '.join(installed)}")
     if setup.is_packaged():
         log(Level.NOTICE, "`hosttune install` brings them back; `apt remove hosttune` removes them")
     if any(unit.load_state == "loaded" for unit in machine.units.show(local).values()):

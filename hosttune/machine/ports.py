@@ -2,10 +2,13 @@
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
-from typing import NamedTuple, Protocol
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from hosttune.cpuset import EMPTY, CpuSet
 from hosttune.topology import Card
+
+if TYPE_CHECKING:
+    from hosttune.machine.history import Configs, Journal
 
 STATE_FOLDER = "/var/lib/hosttune"
 RUN_FOLDER = "/run/hosttune"
@@ -159,6 +162,12 @@ class Machine(Protocol):
 
     @property
     def clock(self) -> Clock: ...
+
+    @property
+    def journal(self) -> "Journal": ...
+
+    @property
+    def configs(self) -> "Configs": ...
 
 
 def read_text(files: Files, path: str) -> str:

@@ -11,6 +11,10 @@ from tests.engine_server import EngineServer
 from tests.fast.box import CAPTURES, Box, cli
 from tests.fast.guard import keep_off_the_host
 
+OWN_VARIABLES = ("HOSTTUNE_CONFIG", "DOCKER_HOST", "NO_COLOR")
+SERVICE_VARIABLES = ("JOURNAL_STREAM", "NOTIFY_SOCKET", "INVOCATION_ID")
+USER_VARIABLES = ("SUDO_USER", "DOAS_USER", "PKEXEC_UID")
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
@@ -19,7 +23,7 @@ sys.addaudithook(keep_off_the_host)
 
 @pytest.fixture(autouse=True)
 def plain_environment(monkeypatch):
-    for name in ("HOSTTUNE_CONFIG", "DOCKER_HOST", "JOURNAL_STREAM", "NOTIFY_SOCKET", "NO_COLOR"):
+    for name in (*OWN_VARIABLES, *SERVICE_VARIABLES, *USER_VARIABLES):
         monkeypatch.delenv(name, raising=False)
 
 

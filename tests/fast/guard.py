@@ -3,8 +3,19 @@
 import os
 import tempfile
 
-HOST_FOLDERS = ("/sys/", "/run/", "/var/run/", "/var/lib/hosttune", "/etc/hosttune", "/etc/systemd")
-HOST_PROGRAMS = ("systemctl", "busctl", "systemd-run", "docker", "podman", "stress-ng")
+HOST_FOLDERS = (
+    *("/sys/", "/run/", "/var/run/", "/var/lib/hosttune", "/var/log/journal"),
+    *("/etc/hosttune", "/etc/systemd"),
+)
+HOST_PROGRAMS = (
+    "systemctl",
+    "busctl",
+    "journalctl",
+    "systemd-run",
+    "docker",
+    "podman",
+    "stress-ng",
+)
 
 
 class ReachedLiveHost(BaseException):
@@ -15,7 +26,7 @@ def keep_off_the_host(event, arguments):
     if event in ("open", "os.listdir", "os.scandir", "os.mkdir", "os.remove", "os.rename"):
         path = arguments[0]
         forbidden = not isinstance(path, int | None) and os.fsdecode(path).startswith(HOST_FOLDERS)
-    elif event == "socket.connect":
+    elif event in ("socket.connect", "socket.sendto"):
         forbidden = not str(arguments[1]).startswith(tempfile.gettempdir())
     elif event == "ctypes.dlopen":
         forbidden = "nvidia" in str(arguments[0])

@@ -10,6 +10,7 @@ from hosttune.machine.live.files import LiveFiles, LiveState
 from hosttune.machine.ports import Containers, Tasks
 
 if TYPE_CHECKING:
+    from hosttune.machine.history import Configs, Journal
     from hosttune.machine.live.nvml import Nvml
     from hosttune.machine.live.systemd import Systemd
 
@@ -67,6 +68,18 @@ class LiveMachine:
         from hosttune.machine.live.tasks import LiveTasks
 
         return LiveTasks()
+
+    @cached_property
+    def journal(self) -> "Journal":
+        from hosttune.machine.live.journal import LiveJournal
+
+        return LiveJournal(self.files)
+
+    @cached_property
+    def configs(self) -> "Configs":
+        from hosttune.machine.live.configs import LiveConfigs
+
+        return LiveConfigs()
 
     @cached_property
     def gpus(self) -> "Nvml":

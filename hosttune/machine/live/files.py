@@ -56,15 +56,15 @@ class LiveState:
         except OSError as error:
             raise Incomplete(f"{path} cannot be read: {error.strerror}") from None
 
-    def write(self, path: str, data: bytes) -> None:
+    def write(self, path: str, data: bytes, mode: int = 0o644) -> None:
         with _naming(path):
-            _make_folder(os.path.dirname(self.root + path))
+            make_folder(os.path.dirname(self.root + path))
             # A fixed name, so that a pass that is killed here leaves no heap of drafts.
             draft = f"{self.root}{path}.new"
             with suppress(FileNotFoundError):
                 os.unlink(draft)
             descriptor = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
-            _fill_and_rename(descriptor, draft, self.root + path, data, 0o644)
+            _fill_and_rename(descriptor, draft, self.root + path, data, mode)
 
     def remove(self, path: str) -> None:
         if os.path.lexists(self.root + path):  # a read-only disk refuses even what is not there
@@ -74,7 +74,7 @@ class LiveState:
     @contextmanager
     def lock(self) -> Iterator[None]:
         try:
-            _make_folder(self.root + RUN_FOLDER)
+            make_folder(self.root + RUN_FOLDER)
             # Root only: anyone who can open a file can hold a flock on it.
             descriptor = os.open(self.root + LOCK_PATH, os.O_RDWR | os.O_CREAT, 0o600)
         except OSError as error:
@@ -119,7 +119,7 @@ def _fill_and_rename(descriptor: int, draft: str, path: str, data: bytes, mode: 
         raise
 
 
-def _make_folder(folder: str) -> None:
+def make_folder(folder: str) -> None:
     if not os.path.isdir(folder):
         os.makedirs(folder, exist_ok=True)
         os.chmod(folder, 0o755)  # readers need no root, whatever the umask

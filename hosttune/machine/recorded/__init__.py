@@ -11,6 +11,7 @@ from hosttune.machine.recorded.devices import (
 )
 from hosttune.machine.recorded.files import RecordedFiles, RecordedState
 from hosttune.machine.recorded.format import Recording
+from hosttune.machine.recorded.history import NoConfigs, NoJournal
 
 
 class RecordedClock:
@@ -41,6 +42,7 @@ class RecordedMachine:
         self.gpus = RecordedGpus(recording.gpus)
         self.state = RecordedState(self.files, self._save)
         self.clock = RecordedClock()
+        self.journal, self.configs = NoJournal(), NoConfigs()
         self._store = save
 
     def recording(self) -> Recording:

@@ -1,0 +1,56 @@
+"""The kept configs as text and as JSON."""
+
+import click
+
+from hosttune.cli.history_events import local_time
+from hosttune.cli.output import log, print_json, say
+from hosttune.errors import Exit, Level
+from hosttune.history.configs import Listed, find, listing, text_of
+from hosttune.machine.live.configs import LiveConfigs
+
+SHOWN_HASH = 12
+
+
+def show_one(store: LiveConfigs, typed: str, output: str) -> Exit:
+    kept = find(store.list(), typed)
+    source = store.read(kept)
+    if output == "json":
+        print_json(kept.digest, {"time": kept.time, "text": text_of(source)})
+    else:
+        click.echo(source, nl=False)
+    return Exit.OK
+
+
+def show_all(store: LiveConfigs, output: str) -> Exit:
+    items = [*listing(store)]
+    failures = [item.damage for item in items if item.damage]
+    code = Exit.INCOMPLETE if failures else Exit.OK
+    if output == "json":
+        fields = {"configs": [*map(_as_json, items)], "failures": failures, "exit_code": int(code)}
+        print_json(None, fields)
+    elif items:
+        for item in items:
+            _say_config(item, is_first=item is items[0])
+    else:
+        log(Level.NOTICE, "note: no config is kept yet; the first pass that applies one keeps it")
+    for failure in failures:
+        log(Level.ERROR, f"error: {failure}")
+    return code
+
+
+def _say_config(item: Listed, is_first: bool) -> None:
+    if not is_first:
+        say()
+    say(f"{item.kept.digest[:SHOWN_HASH]}  {local_time(item.kept.time)}  {item.name}".rstrip())
+    for line in item.diff or [f"({item.note})"]:
+        say(f"    {line}".expandtabs().rstrip(" "))
+
+
+def _as_json(item: Listed) -> dict[str, object]:
+    return {
+        "hash": item.kept.digest,
+        "time": item.kept.time,
+        "name": item.name or None,
+        "diff": item.diff,
+        "note": item.note or None,
+    }

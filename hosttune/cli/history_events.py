@@ -1,0 +1,94 @@
+"""The history as text and as JSON. Each entry is printed as it is read, so none is held."""
+
+import json
+import sys
+import time
+from collections.abc import Iterable, Sequence
+from tempfile import SpooledTemporaryFile
+
+from hosttune.change import DRIFT
+from hosttune.cli.output import JSON_VERSION, log, log_problems
+from hosttune.engine.entries import Event
+from hosttune.errors import Exit, Incomplete, Level, printable
+from hosttune.history.events import Past
+from hosttune.ledger import Actor
+
+_OF_A_CHANGE = ("kind", "target", "setting", "lane", "old", "new", "cause", "phase", "result")
+_ACTS_IN_MEMORY_BYTES = 1 << 20
+
+
+def local_time(seconds: float) -> str:
+    return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(seconds))
+
+
+def show_text(events: Iterable[Past], notes: Sequence[str]) -> Exit:
+    is_empty = True
+    try:
+        for when, event in events:
+            # Not `say`, which flushes each line.
+            print(printable(f"{local_time(when)}  {event.text}  {_who(event)}"))
+            is_empty = False
+    finally:
+        sys.stdout.flush()
+    for note in [*["the journal holds no such change"] * is_empty, *notes]:
+        log(Level.NOTICE, f"note: {note}")
+    return Exit.OK
+
+
+def show_json(events: Iterable[Past], notes: Sequence[str]) -> Exit:
+    """One whole object, even if the journal fails half way."""
+    failures, changes = [], 0
+    print(f'{{\n  "version": {JSON_VERSION},\n  "config_hash": null,\n  "changes": [', end="")
+    with SpooledTemporaryFile(_ACTS_IN_MEMORY_BYTES, "w+") as acts:
+        try:
+            for past in events:
+                row = f"\n    {json.dumps(_as_json(past))}"
+                if past.event.is_act:
+                    acts.write("," * bool(acts.tell()) + row)
+                else:
+                    print("," * bool(changes) + row, end="")
+                    changes += 1
+        except Incomplete as error:
+            log_problems(error.problems)
+            failures.append(str(error))
+        print('\n  ],\n  "acts": [', end="")
+        acts.seek(0)
+        for row in acts:
+            print(row, end="")
+    code = Exit.INCOMPLETE if failures else Exit.OK
+    rest = {"notes": notes, "failures": failures, "exit_code": int(code)}
+    print("\n  ]," + json.dumps(rest, indent=2).removeprefix("{"), flush=True)
+    return code
+
+
+def _who(event: Event) -> str:
+    runner = event.runner
+    run = f"by {runner.user or runner.unit or 'an unknown user'} (hosttune {event.command})"
+    if event.cause != DRIFT:
+        return run
+    # That a unit healed it goes without saying.
+    return f"undone by {_writer(event.writer)}" + (f"; healed {run}" if runner.user else "")
+
+
+def _writer(actor: Actor) -> str:
+    facts = (actor.pid and f"pid {actor.pid}", actor.unit, actor.user and f"user {actor.user}")
+    known = ", ".join(fact for fact in (*facts, actor.note) if fact)
+    return (actor.command or "an unknown writer") + (f" ({known})" if known else "")
+
+
+def _as_json(past: Past) -> dict[str, object]:
+    event = past.event
+    what = {name: getattr(event, name) or None for name in _OF_A_CHANGE}
+    what |= {"detail": None, "config_hash": event.config_hash or None}
+    return {
+        "time": past.time,
+        **({"text": event.text, "cause": what["cause"]} if event.is_act else what),
+        "by": _actor(past.by),
+        "by_note": past.by.note or None,
+        "command": event.command,
+        "run_by": _actor(event.runner),
+    }
+
+
+def _actor(actor: Actor) -> dict[str, object]:
+    return {name: getattr(actor, name) or None for name in ("command", "pid", "unit", "user")}
