@@ -18,6 +18,7 @@ GROUPS = {
     },
     "Day to day": {
         "profile": "List the profiles, or switch one by hand",
+        "history": "Show what changed, when, and who did it",
         "run": "Run a command inside a lane",
         "get": "Print one value of a lane, for scripts",
     },

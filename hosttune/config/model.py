@@ -80,6 +80,7 @@ class Config(NamedTuple):
     lanes: tuple[LaneConfig, ...]
     sections: Mapping[str, Any]  # by kind, the value that it made of its key at the top
     metrics: bool
+    source: bytes = b""  # the file as it was read
     profiles: "tuple[Profile, ...]" = ()
     # Once profiles are laid over the file: the lanes as it has them, and who has changed each kind.
     plain_lanes: tuple[LaneConfig, ...] = ()

@@ -232,9 +232,12 @@ class Pass:
         self.new_fights = []
 
     def _log_change(self, line: Line) -> None:
+        from hosttune.engine.chronicle import record_change
+
         change = line.change
         heals = change.entry.undone if change.cause == DRIFT else 0
-        self.log(Level.INFO if heals > fights.FIGHT_HEALS else LEVELS[change.cause], str(line))
+        level = Level.INFO if heals > fights.FIGHT_HEALS else LEVELS[change.cause]
+        record_change(self.machine, self.log, level, line, self.report)
         if change.cause == DRIFT:
             counts = self.ledger.drifts.setdefault(change.key.kind, {})
             counts[change.lane] = counts.get(change.lane, 0) + 1
@@ -243,7 +246,9 @@ class Pass:
     def _note(self, level: Level, lines: Sequence[str]) -> None:
         self.report.notes += lines
         for line in lines:
-            self.log(level, line)
+            from hosttune.engine.chronicle import log_note
+
+            log_note(self.machine, self.log, level, line)
 
     def _remember(self, survey: Survey) -> None:
         ledger, layout = self.ledger, survey.context.layout
@@ -252,6 +257,10 @@ class Pass:
             ledger.applied.pop(kind, None)
         if survey.context.container_ids is not None or self.request.adjust:
             return
+        if survey.kinds and survey.config and survey.config.digest != ledger.header.kept:
+            from hosttune.engine.chronicle import keep_config
+
+            keep_config(self.machine, self.log, survey.config, ledger, self.report)
         for kind in survey.kinds:
             ledger.applied[kind] = layout.stamp(kind)
             ledger.failures[kind] = sum(failure.kind == kind for failure in self.report.failures)

@@ -12,6 +12,7 @@ from hosttune.machine.recorded.devices import (
 )
 from hosttune.machine.recorded.files import RecordedFiles, RecordedState
 from hosttune.machine.recorded.format import Recording
+from hosttune.machine.recorded.history import NoConfigs, NoJournal
 from hosttune.machine.recorded.resctrl import RecordedResctrl
 
 
@@ -64,6 +65,7 @@ class RecordedMachine:
         self.gpus = RecordedGpus(recording.gpus)
         self.state = RecordedState(self.files, self._save)
         self.clock = RecordedClock()
+        self.journal, self.configs = NoJournal(), NoConfigs()
         self._store = save
 
     def recording(self) -> Recording:
