@@ -68,6 +68,7 @@ class Card(NamedTuple):
     error: str = ""
     vendor: str = NVIDIA
     is_asleep: bool = False  # its limits were not read, since that would wake it
+    celsius: int | None = None  # only NVIDIA's cards give it here
 
     @property
     def label(self) -> str:

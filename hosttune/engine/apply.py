@@ -134,7 +134,7 @@ class Pass:
             if (config.profiles or self.ledger.header.profiles) and not request.adjust:
                 from hosttune.engine.switching import record_switches
 
-                self._note(Level.NOTICE, record_switches(survey, self.report))
+                record_switches(survey, self.report, self.log)
         return survey
 
     def _adopt(self, survey: Survey) -> None:

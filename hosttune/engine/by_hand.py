@@ -1,5 +1,6 @@
 """`profile on`, `off` and `auto`: the switch is checked, stored, and applied at once."""
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from hosttune.config.load import load_config
@@ -10,6 +11,7 @@ from hosttune.engine.inputs import known_topology, resolve_on, review
 from hosttune.engine.report import Log, Report
 from hosttune.engine.store import Store
 from hosttune.engine.survey import Request
+from hosttune.engine.switching import tell_of
 from hosttune.errors import Incomplete, Refused, did_you_mean, listed, quoted
 from hosttune.kinds import load_all
 from hosttune.layout.model import NOTHING
@@ -30,22 +32,33 @@ def switch(machine: Machine, config_path: str, wish: Switch, log: Log) -> tuple[
     with machine.state.lock():
         ledger = Store(machine).ledger
         config = load_config(config_path, ledger.header.validated)
-        moment = Moment(machine, config, ledger, memories=_switched(machine, config, wish))
+        before = _memories(machine)
+        moment = Moment(machine, config, ledger, memories=_switched(machine, config, wish, before))
         _require_sound(machine, config, moment.config, ledger)
         write_memories(machine, moment.memories)
-        return Pass(machine, Request(config_path, config.profile_kinds), log).run(), moment
+        report = Pass(machine, Request(config_path, config.profile_kinds), log).run()
+        # An override belongs in the history even if the profile stays as it was.
+        handed_back = [name for name, memory in before.items() if memory.hand_at(moment.time)]
+        tell_of([wish.name] if wish.name else handed_back, report.moment or moment, report, log)
+        return report, moment
 
 
-def _switched(machine: Machine, config: Config, wish: Switch) -> dict[str, Memory]:
+def _memories(machine: Machine) -> dict[str, Memory]:
+    try:
+        return read_memories(machine)
+    except Incomplete:
+        return {}  # the damaged file is replaced
+
+
+def _switched(
+    machine: Machine, config: Config, wish: Switch, before: Mapping[str, Memory]
+) -> dict[str, Memory]:
     names = [profile.name for profile in config.profiles]
     if wish.name is not None and wish.name not in names:
         fix = f"the profiles are {listed(names)}" if names else "add it under `profiles`"
         what = f"the config has no profile {quoted(wish.name)}"
         raise Refused(what, did_you_mean(wish.name, names, fix))
-    try:
-        memories = read_memories(machine)
-    except Incomplete:
-        memories = {}  # the damaged file is replaced
+    memories = {**before}
     for name in names if wish.name is None else [wish.name]:
         memories[name] = memories.get(name, Memory())._replace(
             by_hand=wish.by_hand,

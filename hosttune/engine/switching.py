@@ -1,11 +1,12 @@
 """Profiles in a pass. The rest of the engine sees only the config that they make."""
 
+from collections.abc import Collection
 from typing import TYPE_CHECKING
 
-from hosttune.change import Remark
+from hosttune.change import PROFILE, Remark
 from hosttune.config.model import Config
 from hosttune.config.when import CPU, GPU
-from hosttune.engine.report import STATE, Report
+from hosttune.engine.report import STATE, Log, Report
 from hosttune.errors import Incomplete
 from hosttune.kinds import GPUS
 from hosttune.ledger import Ledger
@@ -27,8 +28,8 @@ def moment_of(machine: Machine, config: Config, ledger: Ledger, request: "Reques
     return Moment(machine, config, ledger, request.at, unread)
 
 
-def record_switches(survey: "Survey", report: Report) -> list[str]:
-    """Returns a line for each profile that this pass finds switched."""
+def record_switches(survey: "Survey", report: Report, log: Log) -> None:
+    """Tells of each profile that this pass finds switched."""
     moment, ledger = survey.moment, survey.context.ledger
     report.moment, were_on = moment, ledger.header.profiles_on
     try:
@@ -40,12 +41,21 @@ def record_switches(survey: "Survey", report: Report) -> list[str]:
         report.failures.append(Remark(STATE, f"the profiles' heat is not remembered: {error}"))
     if not moment:
         ledger.header = ledger.header._replace(profiles=(), profiles_on=())
-        return []
+        return
     names = tuple(profile.name for profile in moment.config.profiles)
     ledger.header = ledger.header._replace(profiles=names)
     if were_on == tuple(moment.on) or not survey.kinds & moment.config.profile_kinds:
-        return []
-    from hosttune.profiles.lines import switches
-
+        return
     ledger.header = ledger.header._replace(profiles_on=tuple(moment.on))
-    return [*switches(moment, were_on)]
+    tell_of({*were_on} ^ {*moment.on}, moment, report, log)
+
+
+def tell_of(names: Collection[str], moment: Moment, report: Report, log: Log) -> None:
+    """Puts where these profiles stand in the log and the history, unless the pass has already."""
+    from hosttune.engine.chronicle import record_act
+    from hosttune.profiles.lines import state
+
+    for line in (state(moment, each) for each in moment.standings if each.profile.name in names):
+        if line not in report.notes:
+            report.notes.append(line)
+            record_act(moment.machine, log, line, PROFILE)

@@ -28,9 +28,7 @@ class AllGpus:
     def sample(self, with_pids: bool = False) -> Sequence[GpuUsage]:
         cards = [*self.nvidia.sample(with_pids)]
         self._nvidia_count = max(self._nvidia_count, len(cards))
-        devices = [device for device in self._devices if device.limit_file]
-        # An integrated GPU reads the processor's own heat and power, so it counts only alone.
-        devices = devices if devices or self._nvidia_count else self._devices
+        devices = hwmon_gpus.worth_watching(self._devices, bool(self._nvidia_count))
         bare = {
             device: GpuUsage(
                 number=self._nvidia_count + place,
@@ -58,8 +56,7 @@ class AllGpus:
             values = (read_number(files, f"{device.folder}/{name}") for name in names if name)
             return next((value / unit for value in values if value is not None), None)
 
-        # The first is the edge, or Intel's package. Some cards have only the second.
-        sensor = "temp1" if "temp1_input" in files.list(device.folder) else "temp2"
+        sensor = hwmon_gpus.sensor_of(files, device)
         usage = bare._replace(
             celsius=first(1000, f"{sensor}_input"),
             critical=first(1000, f"{sensor}_crit") or None,

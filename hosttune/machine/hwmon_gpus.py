@@ -68,6 +68,18 @@ def at(files: Files, address: str) -> Device | None:
     return None
 
 
+def worth_watching(devices: Sequence[Device], has_nvidia: bool) -> list[Device]:
+    """An integrated GPU reads the processor's own heat and power, so it counts only alone."""
+    cards = [device for device in devices if device.limit_file]
+    return cards if cards or has_nvidia else [*devices]
+
+
+def sensor_of(files: Files, device: Device) -> str:
+    """The first is the edge, or Intel's package. Some cards have only the second, or none."""
+    present = files.list(device.folder)
+    return next((name for name in ("temp1", "temp2") if f"{name}_input" in present), "")
+
+
 def is_asleep(files: Files, address: str) -> bool:
     return read_text(files, f"{PCI}/{address}/power/runtime_status").startswith("suspend")
 

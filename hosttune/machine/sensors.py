@@ -6,14 +6,10 @@ from collections.abc import Iterator, Sequence
 from hosttune.machine.instruments import Temperature
 from hosttune.machine.ports import Files, read_number, read_text
 from hosttune.machine.sysfs import RELEASE, policy_path, read_cpuinfo
+from hosttune.machine.thermometers import HWMON, THERMAL, of_cpus
 from hosttune.topology import Policy
 
 POWERCAP = "/sys/class/powercap"
-HWMON = "/sys/class/hwmon"
-THERMAL = "/sys/class/thermal"
-
-# Not acpitz, which on many boards is a constant: a limit on it would protect nothing.
-_CPU_SENSORS = ("coretemp", "k10temp", "zenpower", "x86_pkg_temp", "cpu", "soc_thermal")
 
 # Not intel-rapl-mmio, which counts the same package again, nor a package's own parts.
 _TOP_ZONE = re.compile("intel-rapl:[0-9a-f]+")
@@ -85,7 +81,7 @@ def cpu_temperatures(files: Files) -> list[Temperature]:
 
 
 def _chip_temperatures(files: Files) -> Iterator[Temperature]:
-    for folder, chip in _cpu_sensors(files, HWMON, "name"):
+    for folder, chip in of_cpus(files, HWMON, "name"):
         names = sorted(name for name in files.list(folder) if re.fullmatch(r"temp\d+_input", name))
         stems = [f"{folder}/{name.removesuffix('input')}" for name in names]
         labels = {stem: read_text(files, f"{stem}label") for stem in stems}
@@ -97,7 +93,7 @@ def _chip_temperatures(files: Files) -> Iterator[Temperature]:
 
 
 def _zone_temperatures(files: Files) -> Iterator[Temperature]:
-    for folder, zone in _cpu_sensors(files, THERMAL, "type"):
+    for folder, zone in of_cpus(files, THERMAL, "type"):
         trips = (f"{folder}/{name}" for name in files.list(folder) if name.endswith("_type"))
         critical = [
             _celsius(files, trip.removesuffix("type") + "temp")
@@ -105,12 +101,6 @@ def _zone_temperatures(files: Files) -> Iterator[Temperature]:
             if read_text(files, trip) == "critical"
         ]
         yield Temperature(zone, _celsius(files, f"{folder}/temp"), min(critical, default=0) or None)
-
-
-def _cpu_sensors(files: Files, parent: str, name_file: str) -> Iterator[tuple[str, str]]:
-    for entry in sorted(files.list(parent)):
-        if (name := read_text(files, f"{parent}/{entry}/{name_file}")).startswith(_CPU_SENSORS):
-            yield f"{parent}/{entry}", name
 
 
 def _celsius(files: Files, path: str) -> float:

@@ -70,6 +70,9 @@ def _card_files(files: Files, device: hwmon_gpus.Device) -> dict[str, str]:
         if name in files.list(device.folder):
             value = "" if card.is_asleep or card.error else getattr(card, field) * 1000
             texts[f"{device.folder}/{name}"] = f"{value}\n"
+    if sensor := hwmon_gpus.sensor_of(files, device):
+        path = f"{device.folder}/{sensor}_input"
+        texts[path] = "\n" if card.is_asleep or card.error else files.read(path) or "\n"
     return texts
 
 

@@ -7,7 +7,7 @@ from hosttune.machine.ports import Files, read_number, read_text
 HWMON, THERMAL = "/sys/class/hwmon", "/sys/class/thermal"
 
 # Not acpitz, which on many boards is a constant: a limit on it would protect nothing.
-CPU_SENSORS = ("coretemp", "k10temp", "zenpower", "x86_pkg_temp", "cpu", "soc_thermal")
+_CPU_SENSORS = ("coretemp", "k10temp", "zenpower", "x86_pkg_temp", "cpu", "soc_thermal")
 # In order of preference. Beside Tdie, Tctl is that same value with an offset for the fans.
 _PACKAGE_LABELS = ("Package id", "Physical id", "Tdie", "Tctl")
 
@@ -27,17 +27,19 @@ def _sensors(files: Files) -> list[tuple[str, str]]:
     """For each, the file that names it and the file that holds its value."""
     chips = [
         (f"{chip}/name", path)
-        for chip in _of_cpus(files, HWMON, "name")
+        for chip, _ in of_cpus(files, HWMON, "name")
         for path in _package_inputs(files, chip)
     ]
-    return chips or [(f"{zone}/type", f"{zone}/temp") for zone in _of_cpus(files, THERMAL, "type")]
+    zones = of_cpus(files, THERMAL, "type")
+    return chips or [(f"{zone}/type", f"{zone}/temp") for zone, _ in zones]
 
 
-def _of_cpus(files: Files, folder: str, name_file: str) -> Iterator[str]:
+def of_cpus(files: Files, folder: str, name_file: str) -> Iterator[tuple[str, str]]:
+    """The folder and the name of each chip or zone that measures a CPU."""
     for entry in sorted(files.list(folder)):
         name = read_text(files, f"{folder}/{entry}/{name_file}")
-        if name.startswith(CPU_SENSORS) and not entry.startswith("cooling_device"):
-            yield f"{folder}/{entry}"
+        if name.startswith(_CPU_SENSORS) and not entry.startswith("cooling_device"):
+            yield f"{folder}/{entry}", name
 
 
 def _package_inputs(files: Files, chip: str) -> list[str]:

@@ -18,7 +18,9 @@ class Alarm:
     def __init__(self, moment: Moment, on_switch: Callable[[], None]) -> None:
         self.moment, self.on_switch = moment, on_switch
         self.switch_at = moment.next_switch
-        self.devices = {s.profile.heat.device for s in moment.standings if s.profile.heat}
+        heats = [(s.profile.heat.device, s.reading) for s in moment.standings if s.profile.heat]
+        # Each question to a hung card would leave a process behind, so only passes ask it.
+        self.devices = {device for device, seen in heats if device == CPU or not seen.trouble}
         self._stopped = threading.Event()
         threading.Thread(target=self._watch, daemon=True).start()
 

@@ -31,7 +31,9 @@ def read_heat(machine: Machine, device: str) -> Reading:
 def _temperatures(machine: Machine, device: str) -> Sequence[float | None]:
     if device == CPU:
         return thermometers.cpu_temperatures(machine.files)
-    return thermometers.gpu_temperatures(machine)
+    from hosttune.machine.gpu_heat import gpu_temperatures
+
+    return gpu_temperatures(machine)
 
 
 def hot_since(heat: Heat, since: float, reading: Reading, now: float) -> float:

@@ -1,7 +1,6 @@
 """What people are told of profiles: which are on, why, and until when."""
 
 import time
-from collections.abc import Collection, Iterator
 
 from hosttune.profiles import calendar
 from hosttune.profiles.heat import LEAST_SECONDS
@@ -38,11 +37,9 @@ def _heat(standing: Standing) -> str:
     return f"{state}; it goes off below {heat.below:g} °C"
 
 
-def switches(moment: Moment, were_on: Collection[str]) -> Iterator[str]:
-    for standing in moment.standings:
-        name = standing.profile.name
-        if (is_on := name in moment.on) != (name in were_on):
-            yield f"profile {name} is {STATES[is_on]}: {reason(standing, moment.time)}"
+def state(moment: Moment, standing: Standing) -> str:
+    name = standing.profile.name
+    return f"profile {name} is {STATES[name in moment.on]}: {reason(standing, moment.time)}"
 
 
 def next_switch(moment: Moment) -> str:

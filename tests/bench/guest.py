@@ -6,8 +6,8 @@ import sys
 import time
 
 from tests.bench.figures import Figures
-from tests.bench.profiles import ten_profiles
 from tests.bench.heal import outside_writes, tight_loop
+from tests.bench.profiles import ten_profiles
 from tests.bench.quiet_pass import medians, quiet_pass, tuned_holding_the_caps
 from tests.bench.shield import crowded_host, exclusive_lane
 from tests.vm.guest import PROJECT, Guest, lab

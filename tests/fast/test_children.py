@@ -136,6 +136,8 @@ def nvmlDeviceGetName(n):
     held = os.environ["FOLDER"] + "/held"
     return str(any(os.path.realpath(f"/proc/self/fd/{n}") == held for n in range(99)))
 def nvmlDeviceGetPersistenceMode(n): return 1
+NVML_TEMPERATURE_GPU = 0
+def nvmlDeviceGetTemperature(n, sensor): return 60
 def nvmlDeviceGetPowerManagementLimit(n): return 400_000
 def nvmlDeviceGetPowerManagementDefaultLimit(n): return 600_000
 def nvmlDeviceGetPowerManagementLimitConstraints(n): return 400_000, 600_000

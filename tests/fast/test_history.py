@@ -14,7 +14,7 @@ from pathlib import Path
 import pytest
 
 from hosttune.config.load import digest_of
-from hosttune.engine.chronicle import record_act, record_change
+from hosttune.engine.chronicle import record_change
 from hosttune.engine.preview import preview
 from hosttune.engine.survey import Request
 from hosttune.errors import Incomplete, Level
@@ -122,12 +122,23 @@ def test_the_exits_are_acts_beside_the_changes_that_they_make(host):
     assert host.json("history", "--lane", "ci")["acts"] == history["acts"]
 
 
-def test_an_act_with_a_cause_is_found_by_it(host):
-    with host.journal:
-        record_act(host.journal.machine(host.box), lambda *_: None, "sprint is on", "profile")
+def test_a_switch_of_a_profile_is_an_act_even_if_it_changes_nothing(host):
+    profile = "profiles: {sprint: {lanes: {ci: {max_frequency: none}}}}\n"
+    host.box.config(host.box.config_path.read_text() + profile)
+    host.box.apply()
+    for words in (["off", "sprint"], ["on", "sprint"], ["auto"]):
+        host.run("profile", *words)
     host.run("pause", "1h")
-    assert [a["text"] for a in host.json("history", "--cause", "profile")["acts"]] == [
-        "sprint is on"
+    by_hand = "by hand, until `hosttune profile auto` or a reboot"
+    assert host.lines("--cause", "profile") == [
+        f"{line}  by alice (hosttune profile)"
+        for line in (
+            f"profile sprint is off: {by_hand}",
+            f"profile sprint is on: {by_hand}",
+            "cpus 4-15,20-31: max_frequency 4.5 GHz -> uncapped (lane ci, profile)",
+            "profile sprint is off: it is only switched by hand",
+            "cpus 4-15,20-31: max_frequency uncapped -> 4.5 GHz (lane ci, profile)",
+        )
     ]
 
 

@@ -4,6 +4,7 @@ import json
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import pytest
 
@@ -238,6 +239,17 @@ def test_a_wrong_switch_changes_nothing(box, words, message):
     before = box.recording()
     assert message in box.run("profile", *words, code=2).stderr
     assert box.recording() == before
+
+
+def test_version_1_of_the_stored_switches_opens_whole(box):
+    sample = (Path(__file__).with_name("formats") / "profiles-1.json").read_text()
+    box.put({PATH: sample, "/proc/sys/kernel/random/boot_id": json.loads(sample)["boot"]})
+    box.put({SENSOR: 80_000})
+    assert [(p["active"], p["by_hand"], p["until"]) for p in box.json("profile")["profiles"]] == [
+        (True, "on", 1798977600),
+        (False, "off", None),
+        (True, None, None),
+    ]
 
 
 def test_names_are_completed(box):

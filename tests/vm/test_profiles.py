@@ -10,7 +10,7 @@ from tests.vm.guest import CPUFREQ, PEAK_KHZ
 from tests.vm.hosts import TEMPERATURE, apply, when_the_cap_is
 
 DAEMON, SERVICE, TIMER = "hosttune-daemon.service", "hosttune.service", "hosttune.timer"
-# A reload starts the daemon's round of 30 s afresh, so a switch within this time is not the round's.
+# A reload restarts the daemon's round of 30 s, so a switch within this time is not the round's.
 BEFORE_THE_ROUND = 20
 PROFILES = """\
 version: 1

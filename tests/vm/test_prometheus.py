@@ -37,7 +37,7 @@ def sample(guest, prometheus):
 
 
 def freeze(guest, *units):
-    """Lets them work for a while that no sample sees. Returns the kernel's sums of their seconds."""
+    """Lets them work for a while that no sample sees. Returns their seconds, by the kernel."""
     usage = guest.sh(
         f"sleep 4; cd /sys/fs/cgroup/system.slice; for unit in {' '.join(units)}; do\n"
         "  echo 1 >$unit/cgroup.freeze; read -r _ usage <$unit/cpu.stat; echo $usage\n"

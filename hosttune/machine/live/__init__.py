@@ -95,6 +95,9 @@ class LiveMachine:
 
     @cached_property
     def gpus(self) -> "Nvml":
+        from threading import current_thread, main_thread
+
         from hosttune.machine.live.nvml import Nvml
 
-        return Nvml(is_writer=lambda: self.state.locked)
+        # A thread that reads temperatures beside a pass must not take the pass's locks on cards.
+        return Nvml(is_writer=lambda: self.state.locked and current_thread() is main_thread())

@@ -90,6 +90,8 @@ class Session:
             card["default_limit"] = nvml.nvmlDeviceGetPowerManagementDefaultLimit(handle)
             limits = nvml.nvmlDeviceGetPowerManagementLimitConstraints(handle)
             card["min_limit"], card["max_limit"] = limits
+        with suppress(nvml.NVMLError):  # a failed sensor must not cost the card its limit
+            card["celsius"] = nvml.nvmlDeviceGetTemperature(handle, nvml.NVML_TEMPERATURE_GPU)
         return card
 
     def usage(self, number: int, with_pids: bool) -> Reply:
