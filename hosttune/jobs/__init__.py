@@ -1,0 +1,1 @@
+"""`hosttune jobs`: how long CI jobs take, against their time limits."""

@@ -1,0 +1,172 @@
+"""Exported files as one list of finished runs, each counted once."""
+
+import io
+import json
+import sys
+from collections import Counter
+from collections.abc import Sequence
+from enum import Enum
+from typing import NamedTuple, TextIO
+
+from hosttune.errors import BadValue, Place, Problem, Refused, listed, quoted
+from hosttune.jobs.pages import Pages, Row, is_json
+from hosttune.jobs.table import read_table
+from hosttune.jobs.times import Moment, Order, order_shown_by, parse_moment
+
+
+class Outcome(Enum):
+    SUCCESS = "success succeeded successful passed pass ok neutral"
+    UNSUCCESSFUL = "failure failed fail error errored cancelled canceled aborted killed"
+    TIMED_OUT = "timed_out timedout timeout"
+    NOT_RUN = "skipped manual stale action_required startup_failure"
+    UNFINISHED = (
+        "queued requested waiting pending created scheduled blocked preparing unknown running "
+        "in_progress waiting_for_resource waiting_for_callback canceling cancelling"
+    )
+
+
+_OUTCOMES = {word: outcome for outcome in Outcome for word in outcome.value.split()}
+_END_FIELDS = ("completed_at", "completedAt", "finished_at", "finished")
+# Go writes a time that is not set as the year 1, and Gitea as the start of 1970 in its own zone.
+_UNSET = ("0001-01-01", "1970-01-01", "1969-12-31")
+_EMPTY = ("", "-", "null", "none", "n/a", "na", "nat")
+
+
+class Run(NamedTuple):
+    name: str
+    workflow: str  # its name or its file's name, if the listing has it
+    started: float
+    seconds: float
+    outcome: Outcome
+    has_seconds: bool
+
+
+class Listing:
+    def __init__(self) -> None:
+        self.runs: list[Run] = []
+        self.left_out = Counter[str]()
+        self.has_local_times = self.has_approximate_ends = False
+        self._ids: set[tuple[str, str, int]] = set()
+        self._firsts: dict[tuple[str, int, int], tuple[object, object, object]] = {}
+
+    def add(self, row: Row, order: Order | None = None) -> str | None:
+        """Returns why the row was left out, if it was."""
+        run = self._run(row, order)
+        if isinstance(run, Run) and not self._is_repeat(row, run):
+            self.runs.append(run)
+            return None
+        reason = run if isinstance(run, str) else "repeated"
+        self.left_out[reason] += 1
+        return reason
+
+    def _run(self, row: Row, order: Order | None) -> Run | str:
+        end = self._end_of(row)
+        start = row.get("started_at") or row.get("startedAt") or row.get("run_started_at")
+        status = str(row.get("conclusion") or row.get("status") or "").lower()
+        outcome = _OUTCOMES.get(status) or _OUTCOMES.get("_".join(status.replace("-", " ").split()))
+        if outcome is Outcome.UNFINISHED:
+            return "unfinished"
+        if outcome is Outcome.NOT_RUN:
+            return "not_run"
+        started, ended = _moment(start or row.get("started"), order), _moment(end, order)
+        if not started or not ended:
+            return "not_run" if not started else "no_end" if outcome else "unfinished"
+        if not outcome:
+            what = f"the status {quoted(status)} does not say how the job ended"
+            raise BadValue(what, "write success, failure or cancelled, or add `conclusion`")
+        seconds = round(ended.seconds - started.seconds, 3)
+        if seconds < 0:
+            return "backwards"
+        if outcome is not Outcome.SUCCESS and _got_no_runner(row):
+            return "not_run"
+        if row.get("failure_reason") == "job_execution_timeout":
+            outcome = Outcome.TIMED_OUT
+        if not (name := str(row.get("name") or "").strip()):
+            raise BadValue("the job has no name", "give it one, or remove it")
+        self.has_local_times |= not (started.has_zone and ended.has_zone)
+        workflow = sys.intern(str(row.get("workflow_name") or row.get("workflow_id") or ""))
+        has_seconds = started.has_seconds and ended.has_seconds
+        return Run(sys.intern(name), workflow, started.seconds, seconds, outcome, has_seconds)
+
+    def _end_of(self, row: Row) -> object:
+        is_task = "run_started_at" in row and "conclusion" not in row
+        if "name" in row:
+            for field in _END_FIELDS:
+                if field in row:
+                    return row[field]
+            if is_task:
+                self.has_approximate_ends = True
+                return row.get("updated_at")
+            if "run_id" in row:
+                return None  # Gitea leaves out what is empty.
+        if row.keys() & {"run_number", "jobs_url", "stopped", "workflowName", "updatedAt"}:
+            fix = "export the jobs of each run, as with `gh run view ID --json jobs`"
+            raise BadValue("this is a whole workflow run, and not a job", fix)
+        what = f"it has no name or no end, only {quoted(listed(row))}"
+        raise BadValue(what, "export the jobs with all their fields")
+
+    def _is_repeat(self, row: Row, run: Run) -> bool:
+        job_id = row.get("id") or row.get("databaseId")
+        start = int(run.started)
+        if job_id:
+            if (key := (str(job_id), run.name, start)) in self._ids:
+                return True
+            self._ids.add(key)
+        this = (job_id, row.get("run_id"), row.get("run_attempt"))
+        first = self._firsts.setdefault((run.name, start, int(run.started + run.seconds)), this)
+        if first is this:
+            return False
+        # When failed jobs are run again, GitHub copies the others into the attempt with new ids.
+        is_copy = first[1] == this[1] and first[2] != this[2]
+        return is_copy or not (job_id and first[0])
+
+
+def _moment(value: object, order: Order | None) -> Moment | None:
+    text = str(value or "")
+    if text.startswith(_UNSET) or text.lower() in _EMPTY:
+        return None
+    return parse_moment(text, order)
+
+
+def _got_no_runner(row: Row) -> bool:
+    """GitHub gives a job that was cancelled in the queue a start: the time it was queued."""
+    has_no_runner = row.get("steps") == [] and not row.get("runner_name", True)
+    return has_no_runner and row.get("created_at") == row.get("started_at")
+
+
+def read_listing(paths: Sequence[str]) -> Listing:
+    """`-` is the standard input."""
+    listing = Listing()
+    for path in paths:
+        try:
+            with open(0 if path == "-" else path, "rb", closefd=path != "-") as raw:
+                _read(listing, io.TextIOWrapper(raw, json.detect_encoding(raw.peek(4))), path)
+        except OSError as error:
+            fix = "name a file of exported jobs"
+            raise Refused(f"cannot read {path}: {error.strerror}", fix) from None
+        except UnicodeError:
+            raise Refused(f"{path} is not UTF-8 text", "save it as CSV or JSON in UTF-8") from None
+    if not listing.runs and not listing.left_out:
+        raise Refused(f"there are no jobs in {listed(paths)}", "export them again")
+    return listing
+
+
+def _read(listing: Listing, stream: TextIO, file: str) -> None:
+    head = stream.read(4096)
+    if not head.strip() or is_json(head):
+        for number, row in enumerate(Pages(head, stream, file), start=1):
+            try:
+                listing.add(row)
+            except BadValue as error:
+                raise Refused(f"{file}, entry {number}: {error.what}", error.fix) from None
+        return
+    rows = read_table(head, stream, file)
+    times = (row[field] for _, row in rows for field in ("started_at", "finished_at"))
+    order = next(filter(None, map(order_shown_by, times)), None)
+    for line, row in rows:
+        try:
+            # A forge's clocks can disagree by a moment. In a table, it is a mistake.
+            if listing.add(row, order) == "backwards":
+                raise BadValue("the job finishes before it starts", "check its dates and zones")
+        except BadValue as error:
+            raise Refused([Problem(error.what, error.fix, Place(file, line))]) from None

@@ -1,0 +1,138 @@
+"""The rows of a JSON listing, one at a time. A listing can be larger than the memory it gets."""
+
+import json
+import re
+from collections.abc import Iterator
+from typing import Any, TextIO
+
+from hosttune.errors import Place, Problem, Refused, quoted
+
+Row = dict[str, Any]
+
+# So many characters are always at hand. A page that fits is decoded in one call.
+WINDOW = 1 << 20
+DEEPEST = 8
+
+_LISTS = ("jobs", "workflow_jobs", "workflow_runs")
+# Files that were joined with `cat` keep their byte order marks.
+_SPACE = re.compile("[ \t\r\n\ufeff]*")
+_START = re.compile(r'\s*(\{\s*("|\}|$)|\[\s*([\[\]{]|$))')
+_EXPORT_AGAIN = "export the jobs again"
+
+
+def is_json(head: str) -> bool:
+    return bool(_START.match(head))
+
+
+class Pages:
+    """JSON values one after another. Each is a job, a page of jobs, or an array of either."""
+
+    def __init__(self, head: str, stream: TextIO, file: str) -> None:
+        self._text, self._at = head, 0
+        self._stream, self._file = stream, file
+        self._is_last_piece = False
+        self._lines_before = self._columns_before = 0
+        self._decode = json.JSONDecoder().raw_decode
+
+    def __iter__(self) -> Iterator[Row]:
+        while self._peek():
+            yield from self._rows(depth=0)
+
+    def _rows(self, depth: int) -> Iterator[Row]:
+        opener = self._peek()
+        if depth > DEEPEST or opener not in ("[", "{"):
+            raise self._refusal("expected a job or a page of jobs")
+        if opener == "[":
+            for _ in self._members("]"):
+                yield from self._rows(depth + 1)
+            return
+        try:
+            fields, self._at = self._decode(self._text, self._at)
+        except (ValueError, RecursionError):
+            # It is broken, or longer than the window. Its fields will tell which.
+            fields = {}
+            yield from self._long_page(fields, depth)
+        yield from self._rows_of(fields)
+
+    def _long_page(self, fields: Row, depth: int) -> Iterator[Row]:
+        """Yields its jobs, and leaves the rest of it in `fields`."""
+        for _ in self._members("}"):
+            if self._peek() != '"':
+                raise self._refusal("expected a field's name")
+            key = self._value()
+            self._take(":")
+            if key in _LISTS and self._peek() == "[":
+                fields[key] = []
+                yield from self._rows(depth + 1)
+            else:
+                fields[key] = self._value()
+
+    def _rows_of(self, fields: Row) -> list[Row]:
+        for key in _LISTS:
+            if key in fields:
+                rows = fields[key] or []
+                if not isinstance(rows, list) or not all(isinstance(row, dict) for row in rows):
+                    raise Refused(f"{self._file}: `{key}` is not a list of jobs", _EXPORT_AGAIN)
+                return rows
+        answer = fields.get("message") or fields.get("error")
+        if answer and "name" not in fields:
+            what = f"{self._file} holds an error from the forge: {quoted(str(answer))}"
+            raise Refused(what, f"check the address and the token, and {_EXPORT_AGAIN}")
+        return [fields]
+
+    def _members(self, closer: str) -> Iterator[None]:
+        """Stops before each member of an array or object, for the caller to read it."""
+        self._at += 1
+        if self._peek() != closer:
+            yield
+            while self._peek() == ",":
+                self._at += 1
+                yield
+        self._take(closer)
+
+    def _take(self, char: str) -> None:
+        if self._peek() != char:
+            raise self._refusal(f"expected `{char}`")
+        self._at += 1
+
+    def _value(self) -> Any:
+        self._peek()
+        try:
+            value, self._at = self._decode(self._text, self._at)
+        except json.JSONDecodeError as error:
+            is_open_string = error.msg.startswith("Unterminated")
+            self._at = len(self._text) if is_open_string else error.pos
+            raise self._refusal(error.msg.lower().removesuffix(" at")) from None
+        except (ValueError, RecursionError):
+            raise self._refusal("a value is too long or too deeply nested") from None
+        return value
+
+    def _peek(self) -> str:
+        """The next character that is not a space, or nothing at the end of the file."""
+        while True:
+            space = _SPACE.match(self._text, self._at)
+            assert space  # it also matches nothing
+            self._at = space.end()
+            if self._is_last_piece or len(self._text) - self._at >= WINDOW:
+                return self._text[self._at : self._at + 1]
+            place = self._place()
+            self._lines_before, self._columns_before = place.line - 1, place.column - 1
+            piece = self._stream.read(2 * WINDOW)
+            self._text, self._at = self._text[self._at :] + piece, 0
+            self._is_last_piece = len(piece) < 2 * WINDOW
+
+    def _place(self) -> Place:
+        newline = self._text.rfind("\n", 0, self._at)
+        if newline < 0:
+            return Place(self._file, self._lines_before + 1, self._columns_before + self._at + 1)
+        lines = self._text.count("\n", 0, self._at)
+        return Place(self._file, self._lines_before + lines + 1, self._at - newline)
+
+    def _refusal(self, what: str) -> Refused:
+        if self._at < len(self._text):
+            what = f"not a JSON listing: {what}"
+        elif self._is_last_piece:
+            what = "the file ends in the middle of a page"
+        else:
+            what = f"one field is over {WINDOW:,} characters long"
+        return Refused([Problem(what, _EXPORT_AGAIN, self._place())])

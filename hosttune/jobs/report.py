@@ -1,0 +1,186 @@
+"""Sorts a listing's runs into jobs, gives each its limit, and judges it."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from datetime import datetime
+from typing import NamedTuple
+
+from hosttune.errors import Refused, did_you_mean, listed, quoted
+from hosttune.jobs.advice import Finding, finding_for, length
+from hosttune.jobs.listing import Listing, Run
+from hosttune.jobs.rules import Limit, Rule, best_rules, flag_rules, workflow_limits
+from hosttune.jobs.stats import Job, limit_in_force, lower_limits, summarise
+
+# GitHub can list a run's title as its workflow. More than this for one job are taken for titles.
+MOST_WORKFLOWS = 8
+
+_LEFT_OUT = {
+    "repeated": "repeated",
+    "unfinished": "queued or still running",
+    "not_run": "skipped or never started",
+    "no_end": "with no end time",
+    "backwards": "that ended before they started",
+}
+
+Key = tuple[str, str]  # a job's name and its workflow
+
+
+class Period(NamedTuple):
+    jobs: list[Job]
+    runs: int
+    hours: float  # from the first start to the last end
+
+    @property
+    def jobs_per_hour(self) -> float | None:
+        return self.runs / self.hours if self.hours else None
+
+
+class Split(NamedTuple):
+    at: float
+    before: Period
+    after: Period
+
+
+class Report(NamedTuple):
+    whole: Period
+    split: Split | None
+    findings: list[Finding]
+    notes: list[str]
+
+
+def report(
+    listing: Listing,
+    flags: Mapping[str, int],
+    rules: Sequence[Rule],
+    ceiling: float,
+    split_at: float | None,
+) -> Report:
+    groups = _grouped(listing.runs, rules)
+    notes = [*_listing_notes(listing), *_unused_flags(flags, {name for name, _ in groups})]
+    stated = _stated_limits(groups, flags, rules, notes)
+    limits = {key: limit_in_force(runs, stated[key]) for key, runs in groups.items()}
+    whole = _period(groups, limits)
+    for job in whole.jobs:
+        notes += _lower_limit_notes(job, groups[job.key])
+    split = None if split_at is None else _split(groups, stated, limits, split_at)
+    # After an edit, what counts is how a job runs now.
+    latest = {job.key: job for job in whole.jobs + (split.after.jobs if split else [])}
+    findings = [*filter(None, (finding_for(job, ceiling) for job in latest.values()))]
+    judged = [*latest.values()]
+    if inferred := [job.label for job in judged if job.limit and job.limit.source == "inferred"]:
+        notes.append(f"inferred from where unsuccessful runs end: the limit of {listed(inferred)}")
+    if unknown := [job.label for job in judged if not job.limit_seconds]:
+        notes.append(f"no limit is known for {listed(unknown)}; give --workflows or --limit")
+    return Report(whole, split, findings, notes)
+
+
+def local_time(seconds: float) -> str:
+    return datetime.fromtimestamp(seconds).astimezone().isoformat(timespec="seconds")
+
+
+def _grouped(runs: Sequence[Run], rules: Sequence[Rule]) -> dict[Key, list[Run]]:
+    known = {workflow for rule in rules for workflow in rule.workflows}
+    by_name: dict[str, dict[str, list[Run]]] = defaultdict(lambda: defaultdict(list))
+    for run in runs:
+        by_name[run.name][run.workflow].append(run)
+    groups: dict[Key, list[Run]] = defaultdict(list)
+    for name, workflows in by_name.items():
+        named = workflows.keys() - {""}
+        apart = named & known if len(named - known) > MOST_WORKFLOWS else named
+        for workflow, its_runs in workflows.items():
+            groups[name, workflow if len(named) > 1 and workflow in apart else ""] += its_runs
+    return dict(groups)
+
+
+def _stated_limits(
+    groups: Mapping[Key, list[Run]],
+    flags: Mapping[str, int],
+    rules: Sequence[Rule],
+    notes: list[str],
+) -> dict[Key, Limit | None]:
+    flagged = [rule for name, seconds in flags.items() for rule in flag_rules(name, seconds)]
+    stated: dict[Key, Limit | None] = {}
+    for key, runs in groups.items():
+        name = key[0]
+        found = workflow_limits(name, max(run.workflow for run in runs), rules)
+        limit = found[0] if len(found) == 1 else None
+        if given := best_rules(name, flagged):
+            seconds = given[-1].limit.seconds
+            limit = limit._replace(seconds=seconds, source="flag") if limit else given[-1].limit
+        elif len(found) > 1:
+            places = listed(sorted(str(limit.place) for limit in found))
+            notes.append(f"{name} fits jobs with different limits, at {places}")
+        elif limit and not limit.seconds:
+            notes.append(f"the limit of {name} cannot be worked out from {limit.place}")
+        stated[key] = limit
+    return stated
+
+
+def _period(groups: Mapping[Key, list[Run]], limits: Mapping[Key, Limit | None]) -> Period:
+    jobs = [summarise(*key, runs, limits[key]) for key, runs in groups.items()]
+    jobs.sort(key=lambda job: (-job.at_limit, -(job.share or 0), job.name, job.workflow))
+    runs = [run for its_runs in groups.values() for run in its_runs]
+    first = min((run.started for run in runs), default=0)
+    last = max((run.started + run.seconds for run in runs), default=0)
+    return Period(jobs, len(runs), (last - first) / 3600)
+
+
+def _split(
+    groups: Mapping[Key, list[Run]],
+    stated: Mapping[Key, Limit | None],
+    limits: Mapping[Key, Limit | None],
+    at: float,
+) -> Split:
+    periods = []
+    for is_after in (False, True):
+        side = {
+            key: kept
+            for key, runs in groups.items()
+            if (kept := [run for run in runs if (run.started >= at) == is_after])
+        }
+        if not side:
+            raise _one_sided(groups, "after" if is_after else "before")
+        # The edit may have been to the limit, so each side's own runs speak first.
+        own = {key: limit_in_force(runs, stated[key]) for key, runs in side.items()}
+        for key, limit in own.items():
+            if not (limit and limit.source == "inferred"):
+                own[key] = limits[key]
+        periods.append(_period(side, own))
+    return Split(at, *periods)
+
+
+def _one_sided(groups: Mapping[Key, list[Run]], side: str) -> Refused:
+    starts = [run.started for runs in groups.values() for run in runs]
+    fix = "export more jobs"
+    if starts:
+        fix += f", or split between {local_time(min(starts))} and {local_time(max(starts))}"
+    return Refused(f"no finished job started {side} the time of --split", fix)
+
+
+def _listing_notes(listing: Listing) -> Iterator[str]:
+    counts = [f"{listing.left_out[why]:,} {_LEFT_OUT[why]}" for why in sorted(listing.left_out)]
+    if counts:
+        yield f"left out: {', '.join(counts)}"
+    if listing.has_approximate_ends:
+        yield "lengths are approximate: a list of tasks has no end times, only each last update"
+    if listing.has_local_times:
+        yield "times with no zone were read as this machine's local time"
+    if not all(run.has_seconds for run in listing.runs):
+        yield "some times have no seconds, so lengths are rough and show no limit by themselves"
+
+
+def _unused_flags(flags: Mapping[str, int], names: set[str]) -> Iterator[str]:
+    for typed, seconds in flags.items():
+        rules = flag_rules(typed, seconds)
+        if not any(best_rules(name, rules) for name in names):
+            hint = did_you_mean(typed, sorted(names), "names are as the table shows them")
+            yield f"--limit {quoted(typed)} fits no job; {hint}"
+
+
+def _lower_limit_notes(job: Job, runs: Sequence[Run]) -> Iterator[str]:
+    for seconds, count in lower_limits(runs, job.limit_seconds or math.inf).items():
+        yield (
+            f"{job.label}: {count:,} unsuccessful runs ended just after {length(seconds)}; "
+            "an earlier limit, or one on a step or the runner, may have stopped them"
+        )

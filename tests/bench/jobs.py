@@ -1,0 +1,142 @@
+"""Times `hosttune jobs` as a whole process: `python -m tests.bench.jobs`. Exits 1 over budget."""
+
+import csv
+import json
+import os
+import random
+import subprocess
+import sys
+import tempfile
+import time
+from datetime import datetime, timedelta
+from pathlib import Path
+
+from tests.bench.figures import Figures
+
+JOBS = 100_000
+BUDGET_SECONDS = 5
+BUDGET_MB = 300
+PAGE = 100
+KINDS = 20  # each is a matrix of five
+LIMIT_MINUTES = 20
+TIMEOUT_EVERY = 997
+STEPS = [
+    "Set up job",
+    "Run actions/checkout@v4",
+    "Set up the toolchain",
+    "Restore the cache",
+    "Install dependencies",
+    "Run the tests 🧪",
+    "Upload the report",
+    "Post Restore the cache",
+    "Post Run actions/checkout@v4",
+    "Complete job",
+]
+API = "https://api.github.com/repos/example-org/example-project"
+
+
+def stamp(seconds):
+    return f"{(datetime(2026, 1, 1) + timedelta(seconds=seconds)).isoformat()}Z"
+
+
+def github_jobs():
+    """With every field that GitHub's REST API gives."""
+    chance = random.Random(1)
+    for index in range(JOBS):
+        job_id, run_id, start = 50_000_000_000 + index, 17_000_000_000 + index // PAGE, index * 30
+        seconds, conclusion = chance.randint(40, 340), "success"
+        if index % TIMEOUT_EVERY == 0:
+            seconds, conclusion = LIMIT_MINUTES * 60 + chance.randint(0, 9), "cancelled"
+        elif chance.random() < 0.05:
+            seconds, conclusion = chance.randint(5, 50), "failure"
+        marks = [stamp(start + seconds * n // len(STEPS)) for n in range(len(STEPS) + 1)]
+        page = f"https://github.com/example-org/example-project/actions/runs/{run_id}"
+        yield {
+            "id": job_id,
+            "run_id": run_id,
+            "workflow_name": "CI",
+            "head_branch": "main",
+            "run_url": f"{API}/actions/runs/{run_id}",
+            "run_attempt": 1,
+            "node_id": f"CR_kwDO{chance.getrandbits(72):018x}",
+            "head_sha": f"{chance.getrandbits(160):040x}",
+            "url": f"{API}/actions/jobs/{job_id}",
+            "html_url": f"{page}/job/{job_id}",
+            "status": "completed",
+            "conclusion": conclusion,
+            "created_at": stamp(start - 3),
+            "started_at": marks[0],
+            "completed_at": marks[-1],
+            "name": f"suite{index % KINDS} (3.{10 + index // KINDS % 5})",
+            "steps": [
+                {
+                    "name": name,
+                    "status": "completed",
+                    "conclusion": "success",
+                    "number": n + 1,
+                    "started_at": marks[n],
+                    "completed_at": marks[n + 1],
+                }
+                for n, name in enumerate(STEPS)
+            ],
+            "check_run_url": f"{API}/check-runs/{job_id}",
+            "labels": ["self-hosted", "linux", "x64"],
+            "runner_id": 21,
+            "runner_name": "workstation-1",
+            "runner_group_id": 1,
+            "runner_group_name": "Default",
+        }
+
+
+def write_listings(folder):
+    """A piece at a time, because a child's peak memory starts at its parent's."""
+    with (
+        open(folder / "pages.json", "w") as pages,
+        open(folder / "one-page.json", "w") as one_page,
+        open(folder / "table.csv", "w") as table,
+    ):
+        rows = csv.writer(table)
+        rows.writerow(["name", "started", "finished", "status"])
+        for index, job in enumerate(github_jobs()):
+            text = json.dumps(job, ensure_ascii=False, separators=(",", ":"))
+            pages.write("," if index % PAGE else f'{{"total_count":{PAGE},"jobs":[')
+            pages.write(text + "]}" * (index % PAGE == PAGE - 1))
+            one_page.write(("," if index else f'{{"total_count":{JOBS},"jobs":[') + text)
+            rows.writerow([job["name"], job["started_at"], job["completed_at"], job["conclusion"]])
+        one_page.write("]}")
+    job = f"    timeout-minutes: {LIMIT_MINUTES}\n    strategy: {{matrix: {{python: [3.10]}}}}\n"
+    jobs = "".join(f"  suite{kind}:\n{job}" for kind in range(KINDS))
+    (folder / "ci.yml").write_text(f"name: CI\njobs:\n{jobs}")
+
+
+def measure(listing):
+    """Seconds on the clock, seconds of CPU, and peak megabytes."""
+    words = ["jobs", listing, "--workflows", listing.parent, "--split", stamp(JOBS * 15)]
+    start = time.perf_counter()
+    command = [sys.executable, "-m", "hosttune", *words, "--format", "json"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as child:
+        output = child.stdout.read()
+        usage = os.wait4(child.pid, 0)[2]
+    seconds = time.perf_counter() - start
+    result = json.loads(output)
+    counts = result["runs"], sum(job["at_limit"] for job in result["jobs"])
+    if counts != (JOBS, len(range(0, JOBS, TIMEOUT_EVERY))):
+        sys.exit(f"wrong counts of runs and timeouts in {listing.name}: {counts}")
+    return seconds, usage.ru_utime + usage.ru_stime, usage.ru_maxrss * 1024 / 1e6
+
+
+def main():
+    figures = Figures()
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        write_listings(folder)
+        for listing in (folder / "pages.json", folder / "one-page.json", folder / "table.csv"):
+            seconds, cpu, megabytes = sorted(measure(listing) for _ in range(3))[1]
+            what = f"{JOBS:,} jobs in {listing.name} ({listing.stat().st_size / 1e6:.0f} MB)"
+            figures.add(f"{what}, seconds", seconds, BUDGET_SECONDS, f"with {cpu:.2f} s of CPU")
+            figures.add(f"{what}, peak MB", megabytes, BUDGET_MB)
+    figures.exit()
+
+
+if __name__ == "__main__":
+    main()
