@@ -5,7 +5,6 @@ import json
 import sys
 from collections import Counter
 from collections.abc import Sequence
-from enum import Enum
 from typing import NamedTuple, TextIO
 
 from hosttune.errors import BadValue, Place, Problem, Refused, listed, quoted
@@ -13,19 +12,19 @@ from hosttune.jobs.pages import Pages, Row, is_json
 from hosttune.jobs.table import read_table
 from hosttune.jobs.times import Moment, Order, order_shown_by, parse_moment
 
-
-class Outcome(Enum):
-    SUCCESS = "success succeeded successful passed pass ok neutral"
-    UNSUCCESSFUL = "failure failed fail error errored cancelled canceled aborted killed"
-    TIMED_OUT = "timed_out timedout timeout"
-    NOT_RUN = "skipped manual stale action_required startup_failure"
-    UNFINISHED = (
-        "queued requested waiting pending created scheduled blocked preparing unknown running "
-        "in_progress waiting_for_resource waiting_for_callback canceling cancelling"
-    )
-
-
-_OUTCOMES = {word: outcome for outcome in Outcome for word in outcome.value.split()}
+_OUTCOMES = {
+    status: outcome
+    for outcome, statuses in {
+        "success": "success succeeded successful passed pass ok neutral",
+        "failed": "failure failed fail error errored cancelled canceled aborted killed",
+        "timed_out": "timed_out timedout timeout",
+        "not_run": "skipped manual stale action_required startup_failure",
+        "unfinished": "queued requested waiting pending created scheduled blocked preparing "
+        "unknown running in_progress waiting_for_resource waiting_for_callback canceling "
+        "cancelling",
+    }.items()
+    for status in statuses.split()
+}
 _END_FIELDS = ("completed_at", "completedAt", "finished_at", "finished")
 # Go writes a time that is not set as the year 1, and Gitea as the start of 1970 in its own zone.
 _UNSET = ("0001-01-01", "1970-01-01", "1969-12-31")
@@ -37,7 +36,8 @@ class Run(NamedTuple):
     workflow: str  # its name or its file's name, if the listing has it
     started: float
     seconds: float
-    outcome: Outcome
+    failed: bool
+    timed_out: bool  # by the forge's own word
     has_seconds: bool
 
 
@@ -64,10 +64,8 @@ class Listing:
         start = row.get("started_at") or row.get("startedAt") or row.get("run_started_at")
         status = str(row.get("conclusion") or row.get("status") or "").lower()
         outcome = _OUTCOMES.get(status) or _OUTCOMES.get("_".join(status.replace("-", " ").split()))
-        if outcome is Outcome.UNFINISHED:
-            return "unfinished"
-        if outcome is Outcome.NOT_RUN:
-            return "not_run"
+        if outcome in ("unfinished", "not_run"):
+            return outcome
         started, ended = _moment(start or row.get("started"), order), _moment(end, order)
         if not started or not ended:
             return "not_run" if not started else "no_end" if outcome else "unfinished"
@@ -77,16 +75,16 @@ class Listing:
         seconds = round(ended.seconds - started.seconds, 3)
         if seconds < 0:
             return "backwards"
-        if outcome is not Outcome.SUCCESS and _got_no_runner(row):
+        failed = outcome != "success"
+        if failed and _got_no_runner(row):
             return "not_run"
-        if row.get("failure_reason") == "job_execution_timeout":
-            outcome = Outcome.TIMED_OUT
+        timed_out = outcome == "timed_out" or row.get("failure_reason") == "job_execution_timeout"
         if not (name := str(row.get("name") or "").strip()):
             raise BadValue("the job has no name", "give it one, or remove it")
         self.has_local_times |= not (started.has_zone and ended.has_zone)
         workflow = sys.intern(str(row.get("workflow_name") or row.get("workflow_id") or ""))
-        has_seconds = started.has_seconds and ended.has_seconds
-        return Run(sys.intern(name), workflow, started.seconds, seconds, outcome, has_seconds)
+        exact = started.has_seconds and ended.has_seconds
+        return Run(sys.intern(name), workflow, started.seconds, seconds, failed, timed_out, exact)
 
     def _end_of(self, row: Row) -> object:
         is_task = "run_started_at" in row and "conclusion" not in row
@@ -123,7 +121,7 @@ class Listing:
 
 def _moment(value: object, order: Order | None) -> Moment | None:
     text = str(value or "")
-    if text.startswith(_UNSET) or text.lower() in _EMPTY:
+    if text.startswith(_UNSET) or (len(text) < 5 and text.lower() in _EMPTY):
         return None
     return parse_moment(text, order)
 
@@ -140,7 +138,10 @@ def read_listing(paths: Sequence[str]) -> Listing:
     for path in paths:
         try:
             with open(0 if path == "-" else path, "rb", closefd=path != "-") as raw:
-                _read(listing, io.TextIOWrapper(raw, json.detect_encoding(raw.peek(4))), path)
+                head = raw.peek()
+                encoding = json.detect_encoding(head)
+                read = _read_json if is_json(head.decode(encoding, "ignore")) else _read_csv
+                read(listing, io.TextIOWrapper(raw, encoding), path)
         except OSError as error:
             fix = "name a file of exported jobs"
             raise Refused(f"cannot read {path}: {error.strerror}", fix) from None
@@ -151,16 +152,16 @@ def read_listing(paths: Sequence[str]) -> Listing:
     return listing
 
 
-def _read(listing: Listing, stream: TextIO, file: str) -> None:
-    head = stream.read(4096)
-    if not head.strip() or is_json(head):
-        for number, row in enumerate(Pages(head, stream, file), start=1):
-            try:
-                listing.add(row)
-            except BadValue as error:
-                raise Refused(f"{file}, entry {number}: {error.what}", error.fix) from None
-        return
-    rows = read_table(head, stream, file)
+def _read_json(listing: Listing, stream: TextIO, file: str) -> None:
+    for number, row in enumerate(Pages(stream, file), start=1):
+        try:
+            listing.add(row)
+        except BadValue as error:
+            raise Refused(f"{file}, entry {number}: {error.what}", error.fix) from None
+
+
+def _read_csv(listing: Listing, stream: TextIO, file: str) -> None:
+    rows = read_table(stream, file)
     times = (row[field] for _, row in rows for field in ("started_at", "finished_at"))
     order = next(filter(None, map(order_shown_by, times)), None)
     for line, row in rows:

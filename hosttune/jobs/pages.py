@@ -9,14 +9,16 @@ from hosttune.errors import Place, Problem, Refused, quoted
 
 Row = dict[str, Any]
 
-# So many characters are always at hand. A page that fits is decoded in one call.
-WINDOW = 1 << 20
+# So many characters are always at hand: enough for a job, and few enough for the CPU's cache.
+WINDOW = 10_000
+LONGEST_FIELD = 1_000_000
 DEEPEST = 8
 
 _LISTS = ("jobs", "workflow_jobs", "workflow_runs")
 # Files that were joined with `cat` keep their byte order marks.
-_SPACE = re.compile("[ \t\r\n\ufeff]*")
-_START = re.compile(r'\s*(\{\s*("|\}|$)|\[\s*([\[\]{]|$))')
+_SPACE = re.compile("[ \t\r\n\ufeff]+")
+_START = re.compile(r'\s*($|\{\s*("|\}|$)|\[\s*([\[\]{]|$))')
+_PAGE = re.compile(r'\{\s*"(total_count|jobs|workflow_runs)"')
 _EXPORT_AGAIN = "export the jobs again"
 
 
@@ -27,8 +29,8 @@ def is_json(head: str) -> bool:
 class Pages:
     """JSON values one after another. Each is a job, a page of jobs, or an array of either."""
 
-    def __init__(self, head: str, stream: TextIO, file: str) -> None:
-        self._text, self._at = head, 0
+    def __init__(self, stream: TextIO, file: str) -> None:
+        self._text, self._at = "", 0
         self._stream, self._file = stream, file
         self._is_last_piece = False
         self._lines_before = self._columns_before = 0
@@ -39,6 +41,7 @@ class Pages:
             yield from self._rows(depth=0)
 
     def _rows(self, depth: int) -> Iterator[Row]:
+        """The rows of the value that comes next."""
         opener = self._peek()
         if depth > DEEPEST or opener not in ("[", "{"):
             raise self._refusal("expected a job or a page of jobs")
@@ -46,26 +49,35 @@ class Pages:
             for _ in self._members("]"):
                 yield from self._rows(depth + 1)
             return
-        try:
-            fields, self._at = self._decode(self._text, self._at)
-        except (ValueError, RecursionError):
-            # It is broken, or longer than the window. Its fields will tell which.
+        fields = self._job()
+        if fields is None:
             fields = {}
-            yield from self._long_page(fields, depth)
+            for _ in self._members("}"):
+                key = self._key()
+                if key in _LISTS and self._peek() == "[":
+                    fields[key] = []
+                    yield from self._rows(depth + 1)
+                else:
+                    fields[key] = self._value()
         yield from self._rows_of(fields)
 
-    def _long_page(self, fields: Row, depth: int) -> Iterator[Row]:
-        """Yields its jobs, and leaves the rest of it in `fields`."""
-        for _ in self._members("}"):
-            if self._peek() != '"':
-                raise self._refusal("expected a field's name")
-            key = self._value()
-            self._take(":")
-            if key in _LISTS and self._peek() == "[":
-                fields[key] = []
-                yield from self._rows(depth + 1)
-            else:
-                fields[key] = self._value()
+    def _job(self) -> Row | None:
+        """An object in one call. A page, or one that is long or broken, is left unread."""
+        if _PAGE.match(self._text, self._at):
+            return None
+        try:
+            fields: Row
+            fields, self._at = self._decode(self._text, self._at)
+        except (ValueError, RecursionError):
+            return None
+        return fields
+
+    def _key(self) -> str:
+        if self._peek() != '"':
+            raise self._refusal("expected a field's name")
+        key: str = self._value()
+        self._take(":")
+        return key
 
     def _rows_of(self, fields: Row) -> list[Row]:
         for key in _LISTS:
@@ -97,29 +109,35 @@ class Pages:
 
     def _value(self) -> Any:
         self._peek()
-        try:
-            value, self._at = self._decode(self._text, self._at)
-        except json.JSONDecodeError as error:
-            is_open_string = error.msg.startswith("Unterminated")
-            self._at = len(self._text) if is_open_string else error.pos
-            raise self._refusal(error.msg.lower().removesuffix(" at")) from None
-        except (ValueError, RecursionError):
-            raise self._refusal("a value is too long or too deeply nested") from None
-        return value
+        while True:
+            try:
+                value, self._at = self._decode(self._text, self._at)
+            except json.JSONDecodeError as error:
+                if not self._is_last_piece and len(self._text) - self._at < LONGEST_FIELD:
+                    self._read(len(self._text))
+                    continue
+                is_cut = error.msg.startswith("Unterminated") or error.pos > len(self._text) - 6
+                self._at = len(self._text) if is_cut else error.pos
+                raise self._refusal(error.msg.lower().removesuffix(" at")) from None
+            except (ValueError, RecursionError):
+                raise self._refusal("a value is too long or too deeply nested") from None
+            return value
 
     def _peek(self) -> str:
         """The next character that is not a space, or nothing at the end of the file."""
         while True:
-            space = _SPACE.match(self._text, self._at)
-            assert space  # it also matches nothing
-            self._at = space.end()
+            if space := _SPACE.match(self._text, self._at):
+                self._at = space.end()
             if self._is_last_piece or len(self._text) - self._at >= WINDOW:
                 return self._text[self._at : self._at + 1]
-            place = self._place()
-            self._lines_before, self._columns_before = place.line - 1, place.column - 1
-            piece = self._stream.read(2 * WINDOW)
-            self._text, self._at = self._text[self._at :] + piece, 0
-            self._is_last_piece = len(piece) < 2 * WINDOW
+            self._read(2 * WINDOW)
+
+    def _read(self, count: int) -> None:
+        place = self._place()
+        self._lines_before, self._columns_before = place.line - 1, place.column - 1
+        piece = self._stream.read(count)
+        self._text, self._at = self._text[self._at :] + piece, 0
+        self._is_last_piece = len(piece) < count
 
     def _place(self) -> Place:
         newline = self._text.rfind("\n", 0, self._at)
@@ -134,5 +152,5 @@ class Pages:
         elif self._is_last_piece:
             what = "the file ends in the middle of a page"
         else:
-            what = f"one field is over {WINDOW:,} characters long"
+            what = f"one field is over {LONGEST_FIELD:,} characters long"
         return Refused([Problem(what, _EXPORT_AGAIN, self._place())])

@@ -1,13 +1,13 @@
 """One job's runs against its limit."""
 
 import math
-from bisect import bisect
-from collections import Counter, defaultdict
+from bisect import bisect_left
+from collections import defaultdict
 from collections.abc import Sequence
-from itertools import accumulate
+from itertools import accumulate, pairwise
 from typing import NamedTuple
 
-from hosttune.jobs.listing import Outcome, Run
+from hosttune.jobs.listing import Run
 from hosttune.jobs.rules import Limit
 
 # Forges round their times to the second, and a stopped job takes a while to clean up.
@@ -50,9 +50,9 @@ class Job(NamedTuple):
 
 def summarise(name: str, workflow: str, runs: Sequence[Run], limit: Limit | None) -> Job:
     lengths = sorted(run.seconds for run in runs)
-    failed = [run for run in runs if run.outcome is not Outcome.SUCCESS]
+    failed = [run for run in runs if run.failed]
     step = lengths[-1] / BINS or 1
-    bins = Counter(min(int(length / step), BINS - 1) for length in lengths)
+    edges = [0, *(bisect_left(lengths, step * index) for index in range(1, BINS)), len(lengths)]
     return Job(
         name,
         workflow,
@@ -63,7 +63,7 @@ def summarise(name: str, workflow: str, runs: Sequence[Run], limit: Limit | None
         longest=lengths[-1],
         limit=limit,
         at_limit=sum(_ended_on(run, limit.seconds if limit else None) for run in failed),
-        histogram=[bins[index] for index in range(BINS)],
+        histogram=[end - start for start, end in pairwise(edges)],
     )
 
 
@@ -73,18 +73,17 @@ def _percentile(ordered: Sequence[float], percent: int) -> float:
 
 
 def _ended_on(run: Run, limit: float | None) -> bool:
-    is_declared = run.outcome is Outcome.TIMED_OUT
     if limit is None:
-        return is_declared
+        return run.timed_out
     late = run.seconds - limit
-    return late >= -EARLY_SECONDS and (is_declared or late < min(LATE_SECONDS, limit))
+    return late >= -EARLY_SECONDS and (run.timed_out or late < min(LATE_SECONDS, limit))
 
 
 def _clusters(runs: Sequence[Run]) -> dict[int, list[Run]]:
     """The whole minutes, in seconds, just after which unsuccessful runs pile up."""
     minutes = defaultdict(list)
     for run in runs:
-        if run.outcome is not Outcome.SUCCESS and run.has_seconds and run.seconds >= 60:
+        if run.failed and run.has_seconds and run.seconds >= 60:
             minutes[int(run.seconds // 60) * 60].append(run)
     found = {}
     for minute, ended in minutes.items():
@@ -111,13 +110,15 @@ def lower_limits(runs: Sequence[Run], limit: float) -> dict[int, int]:
 
     A limit that was raised shows like this: no success was longer until the last of them.
     """
-    successes = sorted((run.started, run.seconds) for run in runs if run.outcome is Outcome.SUCCESS)
+    if not (clusters := _clusters(runs)):
+        return {}
+    successes = sorted((run.started, run.seconds) for run in runs if not run.failed)
     records = [0, *accumulate((seconds for _, seconds in successes), max)]
     return {
         minute: len(ended)
-        for minute, ended in sorted(_clusters(runs).items())
+        for minute, ended in sorted(clusters.items())
         if minute < limit - CLUSTER_SECONDS
-        and records[bisect(successes, (max(run.started for run in ended),))] <= minute
+        and records[bisect_left(successes, (max(run.started for run in ended),))] <= minute
     }
 
 
@@ -134,10 +135,10 @@ def limit_in_force(runs: Sequence[Run], stated: Limit | None) -> Limit | None:
 
 
 def _contradicts(runs: Sequence[Run], limit: float) -> bool:
-    declared = (run for run in runs if run.outcome is Outcome.TIMED_OUT)
+    declared = (run for run in runs if run.timed_out)
     is_outlived = _longest_success(runs) > limit + LATE_SECONDS
     return is_outlived or not all(_ended_on(run, limit) for run in declared)
 
 
 def _longest_success(runs: Sequence[Run]) -> float:
-    return max((run.seconds for run in runs if run.outcome is Outcome.SUCCESS), default=0)
+    return max((run.seconds for run in runs if not run.failed), default=0)

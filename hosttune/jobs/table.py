@@ -1,7 +1,6 @@
 """The rows of a CSV listing, under the names that the forges' JSON has."""
 
 import csv
-import io
 from collections.abc import Iterator, Sequence
 from itertools import chain, islice
 from typing import TextIO
@@ -29,23 +28,24 @@ _FIELDS = {
 _NEEDED = {"name": "name", "started_at": "started", "finished_at": "finished", "status": "status"}
 
 
-def read_table(head: str, stream: TextIO, file: str) -> list[tuple[int, dict[str, str]]]:
+def read_table(stream: TextIO, file: str) -> list[tuple[int, dict[str, str]]]:
     """Each row with the number of its line."""
-    lines = _lines(head, stream, file)
+    lines = _lines(stream, file)
     top = [*islice(lines, LINES_ABOVE_HEADER + 1)]
     above, delimiter = _find_header(top, file)
     reader = csv.reader(chain(top[above:], lines), delimiter=delimiter, skipinitialspace=True)
     columns: dict[str, int] = {}
     rows: list[tuple[int, dict[str, str]]] = []
-    titles = [[cell.strip() for cell in _cells(line, delimiter)] for line in top[:above]]
+    titles = [[*map(str.strip, _cells(title, delimiter))] for title in top[:above]]
     start_column = width = last_line = 0
     try:
         for cells in reader:
-            place = Place(file, above + last_line + 1)
-            last_line = reader.line_num
+            line, last_line = above + last_line + 1, reader.line_num
             if len(cells) < width and "\n" in "".join(cells):
-                raise _misfit(place, delimiter)  # An open quote has swallowed the next lines.
-            cells = [cell.strip() for cell in cells]
+                raise _misfit(
+                    Place(file, line), delimiter
+                )  # An open quote has swallowed the next lines.
+            cells = [*map(str.strip, cells)]
             if len(cells) - cells.count("") < 2 or cells in titles:
                 continue
             cells += [""] * (width - len(cells))
@@ -55,17 +55,16 @@ def read_table(head: str, stream: TextIO, file: str) -> list[tuple[int, dict[str
                 columns, width, start_column = found, len(cells), found["started_at"]
                 continue
             if not columns or any(cells[width:]):
-                raise _misfit(place, delimiter)
-            rows.append((place.line, {field: cells[at] for field, at in columns.items()}))
+                raise _misfit(Place(file, line), delimiter)
+            rows.append((line, {field: cells[at] for field, at in columns.items()}))
     except csv.Error:
         raise _misfit(Place(file, above + last_line + 1), delimiter) from None
     return rows
 
 
-def _lines(head: str, stream: TextIO, file: str) -> Iterator[str]:
-    first = io.StringIO(head + stream.readline(LONGEST_LINE))
-    rest = iter(lambda: stream.readline(LONGEST_LINE), "")
-    for number, line in enumerate(chain(first, rest), start=1):
+def _lines(stream: TextIO, file: str) -> Iterator[str]:
+    lines = iter(lambda: stream.readline(LONGEST_LINE), "")
+    for number, line in enumerate(lines, start=1):
         if len(line) >= LONGEST_LINE or "\0" in line:
             what = f"not JSON or CSV: the line is binary, or over {LONGEST_LINE:,} characters long"
             raise Refused([Problem(what, "save the jobs as CSV", Place(file, number))])
