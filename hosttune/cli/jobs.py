@@ -7,7 +7,7 @@ from hosttune.cli.output import print_json, say
 from hosttune.errors import BadValue, Exit, quoted
 from hosttune.jobs.listing import read_listing
 from hosttune.jobs.report import Period, local_time, report
-from hosttune.jobs.rules import parse_limit
+from hosttune.jobs.rules import Rules, parse_limit
 from hosttune.jobs.stats import Job
 from hosttune.jobs.times import parse_when
 from hosttune.jobs.workflows import read_rules
@@ -66,7 +66,7 @@ def command(
     Each FILE lists jobs: JSON from GitHub, GitLab, Forgejo or Gitea, or a CSV with the columns
     name, started, finished and status. `-` is the standard input.
     """
-    rules = [rule for path in workflows for rule in read_rules(path)]
+    rules = Rules(rule for path in workflows for rule in read_rules(path))
     listing = read_listing(paths)
     result = report(listing, dict(limits), rules, ceiling, split_at)
     if output == "json":

@@ -6,7 +6,8 @@ from itertools import islice, product
 from pathlib import Path
 
 from hosttune.config.document import Node
-from hosttune.jobs.rules import Limit, Pattern, Rule, matrix_of
+from hosttune.jobs.names import Pattern
+from hosttune.jobs.rules import Limit, Rule, matrix_of
 
 GITHUB_DEFAULT = 360 * 60
 # Both the runner and the server stop a job then.

@@ -2,15 +2,15 @@
 
 import io
 import json
-import sys
 from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple, TextIO
 
 from hosttune.errors import BadValue, Place, Problem, Refused, listed, quoted
+from hosttune.jobs.names import plain_name
 from hosttune.jobs.pages import Pages, Row, is_json
 from hosttune.jobs.table import read_table
-from hosttune.jobs.times import Moment, Order, order_shown_by, parse_moment
+from hosttune.jobs.times import Moment, Order, order_shown_by, parse_moment, seconds_between
 
 _OUTCOMES = {
     status: outcome
@@ -72,19 +72,19 @@ class Listing:
         if not outcome:
             what = f"the status {quoted(status)} does not say how the job ended"
             raise BadValue(what, "write success, failure or cancelled, or add `conclusion`")
-        seconds = round(ended.seconds - started.seconds, 3)
+        seconds = seconds_between(started, ended)
         if seconds < 0:
             return "backwards"
         failed = outcome != "success"
         if failed and _got_no_runner(row):
             return "not_run"
         timed_out = outcome == "timed_out" or row.get("failure_reason") == "job_execution_timeout"
-        if not (name := str(row.get("name") or "").strip()):
+        if not (name := plain_name(str(row.get("name") or ""))):
             raise BadValue("the job has no name", "give it one, or remove it")
         self.has_local_times |= not (started.has_zone and ended.has_zone)
-        workflow = sys.intern(str(row.get("workflow_name") or row.get("workflow_id") or ""))
+        workflow = plain_name(str(row.get("workflow_name") or row.get("workflow_id") or ""))
         exact = started.has_seconds and ended.has_seconds
-        return Run(sys.intern(name), workflow, started.seconds, seconds, failed, timed_out, exact)
+        return Run(name, workflow, started.seconds, seconds, failed, timed_out, exact)
 
     def _end_of(self, row: Row) -> object:
         is_task = "run_started_at" in row and "conclusion" not in row

@@ -13,10 +13,13 @@ Row = dict[str, Any]
 WINDOW = 10_000
 LONGEST_FIELD = 1_000_000
 DEEPEST = 8
+AFTER_STEPS = 1_000  # enough for the fields that follow a job's steps
 
 _LISTS = ("jobs", "workflow_jobs", "workflow_runs")
 # Files that were joined with `cat` keep their byte order marks.
-_SPACE = re.compile("[ \t\r\n\ufeff]+")
+_SPACES = " \t\r\n\ufeff"
+_SPACE = re.compile(f"[{_SPACES}]+")
+_STEPS = re.compile(r'"steps": ?\[(?=\s*\{)')
 _START = re.compile(r'\s*($|\{\s*("|\}|$)|\[\s*([\[\]{]|$))')
 _PAGE = re.compile(r'\{\s*"(total_count|jobs|workflow_runs)"')
 _EXPORT_AGAIN = "export the jobs again"
@@ -33,6 +36,7 @@ class Pages:
         self._text, self._at = "", 0
         self._stream, self._file = stream, file
         self._is_last_piece = False
+        self._skips_steps = False
         self._lines_before = self._columns_before = 0
         self._decode = json.JSONDecoder().raw_decode
 
@@ -65,11 +69,33 @@ class Pages:
         """An object in one call. A page, or one that is long or broken, is left unread."""
         if _PAGE.match(self._text, self._at):
             return None
+        fields = self._job_without_steps() if self._skips_steps else None
+        if fields is None:
+            try:
+                fields, self._at = self._decode(self._text, self._at)
+            except (ValueError, RecursionError):
+                return None
+            self._skips_steps = "steps" in fields
+        return fields
+
+    def _job_without_steps(self) -> Row | None:
+        """Steps are most of a GitHub job, and all that matters is whether it has any."""
+        text, at = self._text, self._at
+        opening = _STEPS.search(text, at, at + WINDOW)
+        if not opening or (end := text.find("]", start := opening.end(), at + WINDOW)) < 0:
+            return None
+        # The bracket may belong to an inner list, or stand in a step's name.
+        steps = text[start:end]
+        if "[" in steps or "\\" in steps or steps.count('"') % 2:
+            return None
+        head = text[at:start] + "{}"
         try:
             fields: Row
-            fields, self._at = self._decode(self._text, self._at)
+            fields, length = self._decode(head + text[end : end + AFTER_STEPS])
         except (ValueError, RecursionError):
             return None
+        # A job with no steps ends before those that were found.
+        self._at = at + length if length < len(head) else end + length - len(head)
         return fields
 
     def _key(self) -> str:
@@ -125,6 +151,8 @@ class Pages:
 
     def _peek(self) -> str:
         """The next character that is not a space, or nothing at the end of the file."""
+        if len(self._text) - self._at >= WINDOW and self._text[self._at] not in _SPACES:
+            return self._text[self._at]
         while True:
             if space := _SPACE.match(self._text, self._at):
                 self._at = space.end()

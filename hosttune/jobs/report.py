@@ -7,10 +7,17 @@ from datetime import datetime
 from typing import NamedTuple
 
 from hosttune.errors import Refused, did_you_mean, listed, quoted
-from hosttune.jobs.advice import Finding, finding_for, length
+from hosttune.jobs.advice import Finding, counted, finding_for, length
 from hosttune.jobs.listing import Listing, Run
-from hosttune.jobs.rules import Limit, Rule, best_rules, flag_rules, workflow_limits
-from hosttune.jobs.stats import Job, limit_in_force, lower_limits, summarise
+from hosttune.jobs.rules import Limit, Rules, closest, flag_rules, workflow_limits
+from hosttune.jobs.stats import (
+    Job,
+    ended_on,
+    inferred_limit,
+    limit_in_force,
+    lower_limits,
+    summarise,
+)
 
 # GitHub can list a run's title as its workflow. More than this for one job are taken for titles.
 MOST_WORKFLOWS = 8
@@ -52,7 +59,7 @@ class Report(NamedTuple):
 def report(
     listing: Listing,
     flags: Mapping[str, int],
-    rules: Sequence[Rule],
+    rules: Rules,
     ceiling: float,
     split_at: float | None,
 ) -> Report:
@@ -79,8 +86,8 @@ def local_time(seconds: float) -> str:
     return datetime.fromtimestamp(seconds).astimezone().isoformat(timespec="seconds")
 
 
-def _grouped(runs: Sequence[Run], rules: Sequence[Rule]) -> dict[Key, list[Run]]:
-    known = {workflow for rule in rules for workflow in rule.workflows}
+def _grouped(runs: Sequence[Run], rules: Rules) -> dict[Key, list[Run]]:
+    known = rules.workflows
     by_name: dict[str, dict[str, list[Run]]] = defaultdict(lambda: defaultdict(list))
     for run in runs:
         by_name[run.name][run.workflow].append(run)
@@ -96,16 +103,16 @@ def _grouped(runs: Sequence[Run], rules: Sequence[Rule]) -> dict[Key, list[Run]]
 def _stated_limits(
     groups: Mapping[Key, list[Run]],
     flags: Mapping[str, int],
-    rules: Sequence[Rule],
+    rules: Rules,
     notes: list[str],
 ) -> dict[Key, Limit | None]:
-    flagged = [rule for name, seconds in flags.items() for rule in flag_rules(name, seconds)]
+    flagged = Rules(rule for name, seconds in flags.items() for rule in flag_rules(name, seconds))
     stated: dict[Key, Limit | None] = {}
     for key, runs in groups.items():
         name = key[0]
         found = workflow_limits(name, max(run.workflow for run in runs), rules)
         limit = found[0] if len(found) == 1 else None
-        if given := best_rules(name, flagged):
+        if given := closest(flagged.fitting(name)):
             seconds = given[-1].limit.seconds
             limit = limit._replace(seconds=seconds, source="flag") if limit else given[-1].limit
         elif len(found) > 1:
@@ -141,13 +148,19 @@ def _split(
         }
         if not side:
             raise _one_sided(groups, "after" if is_after else "before")
-        # The edit may have been to the limit, so each side's own runs speak first.
-        own = {key: limit_in_force(runs, stated[key]) for key, runs in side.items()}
-        for key, limit in own.items():
-            if not (limit and limit.source == "inferred"):
-                own[key] = limits[key]
+        own = {
+            key: _own_limit(runs, stated[key], is_after) or limits[key]
+            for key, runs in side.items()
+        }
         periods.append(_period(side, own))
     return Split(at, *periods)
+
+
+def _own_limit(runs: Sequence[Run], stated: Limit | None, is_after: bool) -> Limit | None:
+    """The edit may have been to the limit, and a workflow shows only the one after it."""
+    is_later_file = not is_after and stated and stated.source == "workflow"
+    limit = inferred_limit(runs, stated) if is_later_file else limit_in_force(runs, stated)
+    return limit if limit and limit.source == "inferred" else None
 
 
 def _one_sided(groups: Mapping[Key, list[Run]], side: str) -> Refused:
@@ -172,15 +185,18 @@ def _listing_notes(listing: Listing) -> Iterator[str]:
 
 def _unused_flags(flags: Mapping[str, int], names: set[str]) -> Iterator[str]:
     for typed, seconds in flags.items():
-        rules = flag_rules(typed, seconds)
-        if not any(best_rules(name, rules) for name in names):
+        if typed not in names and not any(map(Rules(flag_rules(typed, seconds)).fitting, names)):
             hint = did_you_mean(typed, sorted(names), "names are as the table shows them")
             yield f"--limit {quoted(typed)} fits no job; {hint}"
 
 
 def _lower_limit_notes(job: Job, runs: Sequence[Run]) -> Iterator[str]:
-    for seconds, count in lower_limits(runs, job.limit_seconds or math.inf).items():
-        yield (
-            f"{job.label}: {count:,} unsuccessful runs ended just after {length(seconds)}; "
-            "an earlier limit, or one on a step or the runner, may have stopped them"
-        )
+    cause = "an earlier limit, or one on a step or the runner, may be the cause"
+    lower = lower_limits(runs, job.limit_seconds or math.inf)
+    for seconds, count in lower.items():
+        ended = f"{count:,} unsuccessful runs ended just after {length(seconds)}"
+        yield f"{job.label}: {ended}; {cause}"
+    early = [run for run in runs if run.timed_out and not ended_on(run, job.limit_seconds)]
+    if early and not lower:
+        runs_of = counted(len(early), "run")
+        yield f"{job.label}: the forge says that {runs_of} timed out before the limit; {cause}"

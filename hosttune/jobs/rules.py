@@ -1,14 +1,14 @@
 """A limit that a flag or a workflow file states, and the job names that it is for."""
 
-from collections.abc import Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Iterable
 from typing import Literal, NamedTuple
 
 from hosttune.errors import BadValue, Place, quoted
+from hosttune.jobs.names import Pattern, fits, plain_name, plain_pattern
 from hosttune.quantities import parse_duration
 
 Source = Literal["flag", "workflow", "inferred", "default"]
-# The fixed pieces of a name. Anything may stand between one and the next.
-Pattern = tuple[str, ...]
 
 
 class Limit(NamedTuple):
@@ -25,11 +25,31 @@ class Rule(NamedTuple):
     calls: str = ""  # the file name of the reusable workflow that it runs
 
 
+class Rules:
+    """Filed by how their names start, so that no job is compared with every rule."""
+
+    def __init__(self, rules: Iterable[Rule]) -> None:
+        self.workflows: set[str] = set()
+        self._by_start: dict[str, list[tuple[int, Rule]]] = defaultdict(list)
+        for index, rule in enumerate(rules):
+            pattern, workflows = plain_pattern(rule.pattern), {*map(plain_name, rule.workflows)}
+            plain = Rule(pattern, rule.limit, frozenset(workflows), plain_name(rule.calls))
+            self._by_start[pattern[0]].append((index, plain))
+            self.workflows |= workflows
+        self._lengths = {*map(len, self._by_start)}
+
+    def fitting(self, name: str) -> list[Rule]:
+        """In the order in which they were given."""
+        starts = {name[:length] for length in self._lengths}
+        found = [entry for start in starts for entry in self._by_start.get(start, ())]
+        return [rule for _, rule in sorted(found) if fits(name, rule.pattern)]
+
+
 def parse_limit(text: str) -> tuple[str, int]:
     name, _, duration = text.rpartition("=")
     if not name.strip():
         raise BadValue(f"{quoted(text)} is not NAME=DURATION", "write, say, test=10m")
-    return name.strip(), parse_duration(duration)
+    return plain_name(name), parse_duration(duration)
 
 
 def flag_rules(name: str, seconds: int) -> list[Rule]:
@@ -50,47 +70,35 @@ def parallel_of(pattern: Pattern) -> list[Pattern]:
     return [(*start, last + ": [", "]"), *counted]
 
 
-def best_rules(name: str, rules: Iterable[Rule]) -> list[Rule]:
+def closest(rules: list[Rule]) -> list[Rule]:
     """Those that spell out the most of the name."""
-    fitting = [rule for rule in rules if _fits(name, rule.pattern)]
-    most = max((_weight(rule.pattern) for rule in fitting), default=None)
-    return [rule for rule in fitting if _weight(rule.pattern) == most]
+    most = max((_weight(rule.pattern) for rule in rules), default=None)
+    return [rule for rule in rules if _weight(rule.pattern) == most]
 
 
-def workflow_limits(name: str, workflow: str, rules: Sequence[Rule]) -> list[Limit]:
+def workflow_limits(name: str, workflow: str, rules: Rules) -> list[Limit]:
     """The limits that could be this job's, without two that are equal."""
-    own = [rule for rule in rules if workflow in rule.workflows]
-    # A name that is one whole expression would fit the jobs of every other workflow.
-    found = _through_calls(name, own or [rule for rule in rules if any(rule.pattern)], rules, 4)
+    found = _through_calls(name, workflow if workflow in rules.workflows else None, rules, 4)
     return [*{rule.limit.seconds: rule.limit for rule in reversed(found)}.values()]
 
 
-def _through_calls(
-    name: str, among: Sequence[Rule], rules: Sequence[Rule], depth: int
-) -> list[Rule]:
+def _through_calls(name: str, workflow: str | None, rules: Rules, depth: int) -> list[Rule]:
     """A job of a reusable workflow is listed as `caller / job`."""
     caller, slash, rest = name.partition(" / ")
-    plain = best_rules(name, (rule for rule in among if not rule.calls))
+    plain = closest([rule for rule in _in_workflow(name, workflow, rules) if not rule.calls])
     if slash and depth and not any(len(rule.pattern) == 1 for rule in plain):
-        for call in best_rules(caller, among):
+        for call in closest(_in_workflow(caller, workflow, rules)):
             if call.calls:
-                called = [rule for rule in rules if call.calls in rule.workflows]
-                return _through_calls(rest, called, rules, depth - 1)
+                return _through_calls(rest, call.calls, rules, depth - 1)
     return plain
+
+
+def _in_workflow(name: str, workflow: str | None, rules: Rules) -> list[Rule]:
+    if workflow is None:
+        # A name that is one whole expression would fit the jobs of every other workflow.
+        return [rule for rule in rules.fitting(name) if any(rule.pattern)]
+    return [rule for rule in rules.fitting(name) if workflow in rule.workflows]
 
 
 def _weight(pattern: Pattern) -> tuple[int, bool]:
     return sum(map(len, pattern)), len(pattern) == 1
-
-
-def _fits(name: str, pattern: Pattern) -> bool:
-    if len(pattern) == 1:
-        return name == pattern[0]
-    if not name.startswith(pattern[0]):
-        return False
-    at = len(pattern[0])
-    for piece in pattern[1:-1]:
-        if (at := name.find(piece, at)) < 0:
-            return False
-        at += len(piece)
-    return name.endswith(pattern[-1], at)

@@ -62,7 +62,7 @@ def summarise(name: str, workflow: str, runs: Sequence[Run], limit: Limit | None
         p95=_percentile(lengths, 95),
         longest=lengths[-1],
         limit=limit,
-        at_limit=sum(_ended_on(run, limit.seconds if limit else None) for run in failed),
+        at_limit=sum(ended_on(run, limit.seconds if limit else None) for run in failed),
         histogram=[end - start for start, end in pairwise(edges)],
     )
 
@@ -72,7 +72,7 @@ def _percentile(ordered: Sequence[float], percent: int) -> float:
     return ordered[math.ceil(len(ordered) * percent / 100) - 1]
 
 
-def _ended_on(run: Run, limit: float | None) -> bool:
+def ended_on(run: Run, limit: float | None) -> bool:
     if limit is None:
         return run.timed_out
     late = run.seconds - limit
@@ -128,6 +128,11 @@ def limit_in_force(runs: Sequence[Run], stated: Limit | None) -> Limit | None:
         return stated
     if stated and stated.seconds and _contradicts(runs, stated.seconds):
         stated = stated._replace(seconds=None)
+    return inferred_limit(runs, stated)
+
+
+def inferred_limit(runs: Sequence[Run], stated: Limit | None) -> Limit | None:
+    """The stated limit, unless the runs show another."""
     seconds = _inferred_seconds(runs)
     if seconds is None or (stated and stated.seconds == seconds):
         return stated
@@ -137,7 +142,7 @@ def limit_in_force(runs: Sequence[Run], stated: Limit | None) -> Limit | None:
 def _contradicts(runs: Sequence[Run], limit: float) -> bool:
     declared = (run for run in runs if run.timed_out)
     is_outlived = _longest_success(runs) > limit + LATE_SECONDS
-    return is_outlived or not all(_ended_on(run, limit) for run in declared)
+    return is_outlived or not all(ended_on(run, limit) for run in declared)
 
 
 def _longest_success(runs: Sequence[Run]) -> float:

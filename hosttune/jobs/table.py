@@ -42,9 +42,8 @@ def read_table(stream: TextIO, file: str) -> list[tuple[int, dict[str, str]]]:
         for cells in reader:
             line, last_line = above + last_line + 1, reader.line_num
             if len(cells) < width and "\n" in "".join(cells):
-                raise _misfit(
-                    Place(file, line), delimiter
-                )  # An open quote has swallowed the next lines.
+                # An open quote has swallowed the next lines.
+                raise _misfit(Place(file, line), delimiter)
             cells = [*map(str.strip, cells)]
             if len(cells) - cells.count("") < 2 or cells in titles:
                 continue

@@ -28,6 +28,7 @@ class Moment(NamedTuple):
     seconds: float  # Unix time
     has_zone: bool = True
     has_seconds: bool = True
+    is_in_clock_change: bool = False  # a local time that came twice, or never
 
 
 def order_shown_by(text: str) -> Order | None:
@@ -47,11 +48,20 @@ def parse_when(text: str) -> float:
         raise BadValue(error.what.replace(f"{text} 00:00", text), error.fix) from None
 
 
+def seconds_between(started: Moment, ended: Moment) -> float:
+    seconds = round(ended.seconds - started.seconds, 3)
+    # A run that lies wholly inside the repeated hour has one length, whichever hour it was.
+    is_inside = started.is_in_clock_change and ended.is_in_clock_change and seconds >= 0
+    if (started.is_in_clock_change or ended.is_in_clock_change) and not is_inside:
+        what = "the job's length is ambiguous: it has no time zone, and ran as the clocks changed"
+        raise BadValue(what, "add the offsets, such as +01:00, or set TZ=UTC if the times are UTC")
+    return seconds
+
+
 def parse_moment(text: str, order: Order | None = None) -> Moment:
     if text[16:17] == ":" and text[4] == "-":
         try:
-            exact = datetime.fromisoformat(text.replace("Z", "+00:00"))
-            return Moment(exact.timestamp(), exact.tzinfo is not None)
+            return _moment(datetime.fromisoformat(text.replace("Z", "+00:00")), True)
         except (ValueError, OverflowError):
             pass  # Python 3.10 reads only a part of ISO 8601.
     try:
@@ -62,7 +72,17 @@ def parse_moment(text: str, order: Order | None = None) -> Moment:
         raise BadValue(f"{quoted(text)} is not a date with a time of day", _FIX) from None
 
 
+def _moment(time: datetime, has_seconds: bool) -> Moment:
+    seconds = time.timestamp()
+    if time.tzinfo:
+        return Moment(seconds, True, has_seconds)
+    return Moment(seconds, False, has_seconds, time.replace(fold=1).timestamp() != seconds)
+
+
 def _parse_any(text: str, order: Order | None) -> Moment:
+    if re.fullmatch(r"[0-9]{5}[.,][0-9]+", text):
+        what = f"{quoted(text)} is not a date, but a spreadsheet's count of days"
+        raise BadValue(what, "format its column as yyyy-mm-dd hh:mm:ss, and save it again")
     if re.fullmatch(r"[0-9]{10}(\.[0-9]+|[0-9]{3})?", text):
         return Moment(int(text) / 1000 if text[10:].isdigit() else float(text))
     plain = " ".join(text.lower().split())
@@ -79,7 +99,7 @@ def _parse_any(text: str, order: Order | None) -> Moment:
         hour = hour % 12 + 12 * (clock["half"] == "p")
     second = float((clock["second"] or "0").replace(",", "."))
     moment = datetime(*day, hour, int(clock["minute"]), int(second), tzinfo=zone)
-    return Moment(moment.timestamp() + second % 1, zone is not None, bool(clock["second"]))
+    return _moment(moment + timedelta(seconds=second % 1), bool(clock["second"]))
 
 
 def _zone(clock: re.Match[str]) -> timezone | None:
@@ -110,8 +130,11 @@ def _day(text: str, order: Order | None) -> tuple[int, int, int]:
     first, second = map(int, numbers)
     if is_year_first or first == second:
         return year, first, second
-    if "." in text or order == "day":  # No country writes the month first with dots.
+    if "." in text:  # No country writes the month first with dots.
         return year, second, first
     if order is None:
         raise BadValue("the day or the month could come first", _FIX)
-    return year, first, second
+    month, day = (second, first) if order == "day" else (first, second)
+    if month > 12 >= day:
+        raise BadValue(f"another date in the file has the {order} first", _FIX)
+    return year, month, day

@@ -303,11 +303,33 @@ def test_each_side_of_a_split_infers_its_own_limit():
     assert column(split["after"], "limit_s", "at_limit") == {"test": (600, 4)}
 
 
+def test_a_workflow_that_was_edited_does_not_hide_the_limit_before_the_split(write):
+    write("ci.yml", "jobs:\n  test: {timeout-minutes: 20}\n")
+    runs = ended("cancelled", 300, 300, 301) + ended("success", 340, 350)
+    split = report(runs, "--workflows", ".", "--split", "2026-03-14 00:18Z", code=0)["split"]
+    fields = "limit_s", "limit_source", "at_limit"
+    assert column(split["before"], *fields) == {"test": (300, "inferred", 3)}
+    assert column(split["after"], *fields) == {"test": (1200, "workflow", 0)}
+
+
+def test_a_timeout_far_below_the_stated_limit_is_noted():
+    found = report(ended("timed_out", 100), "--limit", "test=1h", code=0)
+    assert "the forge says that 1 run timed out before the limit" in found["notes"][0]
+
+
+def test_names_that_look_alike_are_one_job(write):
+    composed, decomposed, pasted = "d\xe9ploy it", "de\u0301ploy  it", "d\xe9ploy\xa0it "
+    write("ci.yml", f"jobs:\n  a: {{name: {decomposed}, timeout-minutes: 2}}\n")
+    names = composed, decomposed, pasted
+    assert limits_of(names, "--workflows", ".") == {composed: 120}
+    assert limits_of(names, "--limit", f"{pasted}=3m") == {composed: 180}
+
+
 def test_a_name_stays_text():
     name = "[red]a\x1b[2J\nfinding: b\ud800"
     printed = run([(name, 300, "failure")] * 3, code=1).stdout
     assert "\x1b" not in printed
-    assert r"finding: [red]a\x1b[2J\nfinding: b\ud800: 3 of 3 runs" in printed
+    assert r"finding: [red]a\x1b[2J finding: b\ud800: 3 of 3 runs" in printed
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 """`hosttune jobs` reads listings as people save them."""
 
+import io
 import json
 import time
 from datetime import datetime
@@ -8,6 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from hosttune.jobs.pages import Pages
 from hosttune.jobs.times import parse_moment
 from tests.fast.box import cli
 
@@ -150,6 +152,23 @@ def test_a_listing_of_many_windows_is_read_whole(jobs):
     assert f"file0:{line}:10: not a JSON listing" in jobs(broken, code=2)
 
 
+AWKWARD = st.sampled_from(["a", "]", "}]", "[", '"', "\\", '"]', '"steps":[{', "x" * 1500])
+STEP = st.dictionaries(AWKWARD, AWKWARD | st.lists(AWKWARD, max_size=1), max_size=2)
+JOB = st.fixed_dictionaries(
+    {"name": AWKWARD}, optional={"steps": st.lists(STEP, max_size=2), "tail": AWKWARD}
+)
+
+
+@given(st.lists(JOB, max_size=6), st.sampled_from([None, 1]))
+def test_skipping_the_steps_changes_no_other_field(rows, indent):
+    def outline(jobs):
+        return [job | {"steps": bool(job.get("steps"))} for job in jobs]
+
+    rows = [GITHUB, *rows]
+    text = page(*rows, indent=indent, sort_keys=True)
+    assert outline(Pages(io.StringIO(text), "file")) == outline(rows)
+
+
 def test_times_without_seconds_infer_no_limit(jobs):
     rows = "".join(f"a,2026-03-14 0{n}:00,2026-03-14 0{n}:05,failed\n" for n in range(5))
     found = jobs(HEADER + rows)
@@ -186,17 +205,34 @@ def test_a_twelve_hour_clock_agrees_with_iso(moment):
     assert spelled == parse_moment(f"{moment:%Y-%m-%dT%H:%M:%S}-03:30")
 
 
-def test_a_time_without_a_zone_is_local(jobs):
+@pytest.fixture
+def in_central_europe():
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("TZ", "CET-1CEST,M3.5.0,M10.5.0/3")
         time.tzset()
-        try:
-            found = jobs(f"{HEADER}a,2026-03-29 01:59:00,29.03.2026 03:01:00,ok")
-        finally:
-            patch.undo()
-            time.tzset()
+        yield
+    time.tzset()
+
+
+@pytest.mark.parametrize(
+    "times", ["2026-03-29 01:59:00,29.03.2026 03:01:00", "2026-10-25 02:10:00,2026-10-25 02:12:00"]
+)
+def test_a_time_without_a_zone_is_local(jobs, in_central_europe, times):
+    found = jobs(f"{HEADER}a,{times},ok")
     assert lengths(found) == [("a", 1, 120)]
     assert "local time" in found["notes"][0]
+
+
+@pytest.mark.parametrize(
+    "times",
+    [
+        "2026-10-25 02:58:00,2026-10-25 03:03:00",
+        "25.10.2026 02:58:00,25.10.2026 02:03:00",
+        "2026-03-29 01:58:00,2026-03-29 02:03:00",
+    ],
+)
+def test_a_length_that_a_change_of_the_clocks_leaves_open(jobs, in_central_europe, times):
+    assert "ran as the clocks changed" in jobs(f"{HEADER}a,{times},ok", code=2)
 
 
 REFUSED = {
@@ -226,7 +262,10 @@ REFUSED = {
     "IST does not name one time zone": f"{HEADER}a,2026-03-14 09:30:00 IST,{END},ok",
     "'2026-03-14' is not a date with a time": f"{HEADER}a,2026-03-14,{END},ok",
     "'2026-02-30T09:30:00Z' is not a date": f"{HEADER}a,2026-02-30T09:30:00Z,{END},ok",
-    "'46095.39' is not a date": f"{HEADER}a,46095.39,{END},ok",
+    "another date in the file has the day first": (
+        f"{HEADER}a,14/03/2026 09:30:00,03/14/2026 09:35:00,ok"
+    ),
+    "'46095.39' is not a date, but a spreadsheet's": f"{HEADER}a,46095.39,{END},ok",
 }
 
 
