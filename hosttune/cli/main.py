@@ -33,6 +33,7 @@ GROUPS = {
         "lint": "Find hard-coded core lists, caps and GPU limits",
         "measure": "Measure what each lane and tenant uses",
         "sweep": "Measure what a cap or a power limit costs",
+        "jobs": "Find CI jobs that end on or near their time limit",
     },
     "More": {
         "demo": "Tell the story on a recorded machine",
