@@ -39,7 +39,10 @@ def command(
             {
                 "findings": [_as_json(finding, lanes) for finding in findings],
                 "errors": [problem.message for problem in unread],
-                "skipped": [skip._asdict() for skip in skipped],
+                "skipped": [
+                    {"path": skip.path, "reason": skip.reason, "incomplete": skip.incomplete}
+                    for skip in skipped
+                ],
             },
         )
     else:

@@ -4,14 +4,16 @@ import re
 from collections.abc import Sequence
 
 from hosttune.lint import settings
-from hosttune.lint.kinds import Kind, kind_of
+from hosttune.lint.calls import calls_in
+from hosttune.lint.clues import has_clue
+from hosttune.lint.kinds import CONFIGS, Kind, kind_of
 from hosttune.lint.scan import Scan, Use, Write
 from hosttune.lint.shell import Command
-from hosttune.lint.text import Text
+from hosttune.lint.text import BRACKETS, Text
 from hosttune.lint.tools import TOOLS, Words, program_name, uses_in
 from hosttune.lint.variables import Assignment, Scope
 
-ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)(?:\[[^\]]*\])?(\+?)=")
+ASSIGNMENT = re.compile(rf"(?P<name>[A-Za-z_]\w*)(?P<subscript>{BRACKETS})?(?P<appends>\+?)=")
 
 _WRAPPERS = re.compile(
     "sudo|doas|env|exec|command|builtin|time|timeout|nice|ionice|nohup|setsid|stdbuf|xargs|chrt"
@@ -74,6 +76,8 @@ def read_command(command: Command, scope: Scope, scan: Scan, *, maybe_prose: boo
     ):
         return
     _read_streams(command, program, unwrapped, scope, scan)
+    if scan.calls is not None and unwrapped:
+        scan.calls += calls_in(words[: len(words) - len(unwrapped)], unwrapped, scope)
     if program in ("source", ".") and len(unwrapped) > 1:
         scan.included.add(unwrapped[1].chars)
     elif program == "sed":
@@ -164,7 +168,7 @@ def _read_sed(words: Words, scope: Scope, scan: Scan) -> None:
                 scan.embed(Kind.STRING, word.group(match, 2), scope)
 
 
-def _printed(command: Command | None) -> Text | None:
+def printed_by(command: Command | None) -> Text | None:
     """What a command sends to stdout, where the script itself spells that out."""
     if command is None:
         return None
@@ -195,9 +199,9 @@ def _formatted(arguments: Sequence[Text]) -> Text:
 
 
 def _read_streams(command: Command, program: str, words: Words, scope: Scope, scan: Scan) -> None:
-    if command.outputs and (printed := _printed(command)):
+    if command.outputs and (printed := printed_by(command)):
         read_written(command.outputs[-1], printed, scope, scan)
-    stdin = command.stdin or _printed(command.piped_from)
+    stdin = command.stdin or printed_by(command.piped_from)
     if stdin is None:
         return
     if program in ("tee", "dd"):
@@ -207,8 +211,10 @@ def _read_streams(command: Command, program: str, words: Words, scope: Scope, sc
             read_written(target.cut(3) if target.chars[:3] == "of=" else target, stdin, scope, scan)
     elif program == "crontab" or any(_SHELLS.fullmatch(program_name(w.chars)) for w in words):
         scan.embed(Kind.SHELL, stdin, scope)
-    elif program in ("docker", "podman", "systemctl", "kubectl"):
+    elif program in ("docker", "podman", "systemctl", "kubectl", "virsh"):
         scan.embed(kind_of("", stdin.chars) or Kind.STRING, stdin, scope)
+    elif program in ("lxc", "lxd", "incus"):
+        scan.embed(Kind.YAML, stdin, scope)
 
 
 def read_written(target: Text, content: Text, scope: Scope, scan: Scan) -> None:
@@ -221,6 +227,9 @@ def read_written(target: Text, content: Text, scope: Scope, scan: Scan) -> None:
                 name = match[1] if step_file[1] == "ENV" else f"outputs.{match[1]}"
                 value = line.cut(match.end())
                 job.add(name, Assignment(value, scope, line.end, None))
+                job.traits.exported.add(name)
                 scan.named_value(name, value, scope)
-    elif settings.has_clue(content.chars) and not _LOGS_AND_DEVICES.search(target.chars):
+    elif not _LOGS_AND_DEVICES.search(target.chars) and (
+        has_clue(content.chars) or kind_of(target.chars, "") in CONFIGS
+    ):
         scan.embed(kind_of(target.chars, content.chars) or Kind.STRING, content, scope)

@@ -5,13 +5,14 @@ from collections.abc import Iterator
 from itertools import islice, product
 from typing import NamedTuple, TypeVar
 
-from hosttune.lint.text import BRACES, PARENTHESES, Text
+from hosttune.lint import shell_tables
+from hosttune.lint.text import BRACES, BRACKETS, PARENTHESES, Text
 from hosttune.lint.variables import JINJA, Assignment, Scope
 
 # This character replaces any part that is computed or passed in, so that it never looks hard-coded.
 UNKNOWN = "\0"
 # These bound the work for each use, so that a generated script takes linear time.
-MOST_VALUES = 32
+MOST_VALUES = 256
 MOST_REFERENCES = 32
 LONGEST_VALUE = 4096
 DEEPEST_REFERENCE = 12
@@ -27,6 +28,7 @@ class Value(NamedTuple):
     file: str = ""
     offset: int = 0
     variable: str = ""
+    one_by_one: bool = False  # True for a range whose numbers are used in turn.
 
 
 _Choice = TypeVar("_Choice")
@@ -37,16 +39,16 @@ _REFERENCE = re.compile(
     rf"\$?\$(?:(?P<name>\w+)|(?P<braces>{BRACES})|(?P<parentheses>{PARENTHESES}))"
     rf"|(?P<jinja>(?=\{{\{{){BRACES})|(?P<backticks>`[^`]*`)"
 )
-_PARAMETER = re.compile(r"(\w+)(?:\[[^\]]*\])?(?::?\?.*|:?[-=](?P<fallback>.*))?")
+_PARAMETER = re.compile(rf"(\w+)({BRACKETS})?(?::?\?.*|:?[-=](?P<fallback>.*))?")
 _ECHO_FALLBACK = re.compile(r"""(?:\|\||^(?:shell )?)\s*(?:echo|printf)\s+(?:-n\s+)?([^|;]+)$""")
 _SEQ = re.compile(r"(?:shell )?seq (?:-s ?\S+ )?(\d+) (\d+)")
+_OTHER_UNIT = re.compile(r"\( *\$?\{?(\w+)\}?((?: *\* *1(?:000)+)+) *\)")
 _JINJA_DEFAULT = re.compile(r"(?:default|d)\(\s*('[^']*'|\"[^\"]*\"|[\w.]+)")
 _JINJA_KEEPS_VALUE = re.compile(r"(?:quote|string|int|trim|join|mandatory)\b")
 
 
 class Expander:
-    def __init__(self, counters: set[str]) -> None:
-        self.counters = counters
+    def __init__(self) -> None:
         self._known: dict[int, list[Value]] = {}
         self._depth = 0
         self.limits_met: set[str] = set()
@@ -92,10 +94,13 @@ class Expander:
         return self._parameter(inner.cut(1, -1), scope)
 
     def _variable(self, name: str, at: Text, scope: Scope) -> Iterator[Value]:
-        if name not in self.counters:
-            for assignment in scope.lookup(name, at.start):
-                for value in self._assigned(assignment):
-                    yield value._replace(variable=value.variable or name.removeprefix(JINJA))
+        if name not in scope.traits.counters:
+            yield from self._carried(name.removeprefix(JINJA), scope.lookup(name, at.start))
+
+    def _carried(self, name: str, assignments: Iterator[Assignment]) -> Iterator[Value]:
+        for assignment in assignments:
+            for value in self._assigned(assignment):
+                yield value._replace(variable=value.variable or name)
 
     def _assigned(self, assignment: Assignment) -> list[Value]:
         key = id(assignment)
@@ -108,17 +113,18 @@ class Expander:
         return self._known[key]
 
     def _parameter(self, inner: Text, scope: Scope) -> Iterator[Value]:
-        """Expands the shell's `${CPUS}` and `${CPUS:-4-15}`."""
+        """Expands the shell's `${CPUS}`, `${CPUS[1]}` and `${CPUS:-4-15}`."""
         if match := _PARAMETER.fullmatch(inner.chars):
-            yield from self._variable(match[1], inner, scope)
+            if match[2]:
+                entries = shell_tables.entries(match[1], match[2], inner.start, scope)
+                yield from self._carried(match[1], entries)
+            else:
+                yield from self._variable(match[1], inner, scope)
             if match["fallback"]:
                 yield from self.values(inner.group(match, "fallback").unquote(), scope)
 
     def _substitution(self, inner: Text, scope: Scope) -> Iterator[Value]:
-        """Expands make's `$(CPUS)` and `$(or $(CPUS),4-15)`, and the shell's `$(...
-
-        || echo 4-15)`.
-        """
+        """Expands `$(CPUS)`, `$(or $(CPUS),4-15)`, `$(x || echo 4-15)` and `$((WATTS * 1000))`."""
         if len(inner.chars) > LONGEST_VALUE:
             self.limits_met.add(_TOO_LONG)
             return
@@ -128,7 +134,12 @@ class Expander:
             for group in (1, 2):
                 yield from self.values(inner.group(match, group), scope)
         elif match := _SEQ.fullmatch(inner.chars):
-            yield Value(f"{match[1]}-{match[2]}", scope.file, inner.group(match, 1).start)
+            chars, start = f"{match[1]}-{match[2]}", inner.group(match, 1).start
+            yield Value(chars, scope.file, start, one_by_one="-s" not in inner.chars)
+        elif match := _OTHER_UNIT.fullmatch(inner.chars):
+            for value in self._term(inner.group(match, 1), match[1], scope):
+                if value.chars.isdigit():
+                    yield value._replace(chars=value.chars + "0" * match[2].count("0"))
         elif match := _ECHO_FALLBACK.search(inner.chars):
             yield from self.values(inner.group(match, 1).unquote(), scope)
 

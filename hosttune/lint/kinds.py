@@ -2,7 +2,9 @@
 
 import re
 from enum import Enum, auto
-from os.path import basename
+from os.path import basename, dirname
+
+from hosttune.lint.command_table import BY_PROGRAM
 
 
 class Kind(Enum):
@@ -14,6 +16,11 @@ class Kind(Enum):
     YAML = auto()
     TOML = auto()
     UNIT = auto()
+    LIBVIRT = auto()
+    GUEST = auto()  # an LXC config, or a Proxmox guest's
+    UDEV = auto()
+    TUNED = auto()
+    SYSFS = auto()  # a list of files to write at boot: tmpfiles.d, or sysfs.conf
     OTHER = auto()  # prose, data, or a program in another language
 
 
@@ -39,9 +46,15 @@ _TEMPLATE_ENDINGS = {"j2", "jinja", "jinja2", "in", "tmpl", "tpl", "template", "
 _PROSE_NAMES = {"readme", "changelog", "changes", "news", "notes", "todo", "license", "history"}
 
 _COMMENT_LINE = re.compile(r"^[ \t]*(?:[#;].*)?\n", re.MULTILINE)
+_LIBVIRT_ELEMENT = r"<(?:domain|cputune|vcpu|vcpupin|emulatorpin|iothreadpin)[\s>]"
+_TUNED_PLUGINS = "cpu|scheduler|sysfs|bootloader|irqbalance|systemd|variables"
 _SIGNS = [
     (kind, re.compile(pattern, re.MULTILINE))
     for kind, pattern in [
+        (Kind.LIBVIRT, rf"\A\s*(?=<|\{{[%#])(?s:.*?){_LIBVIRT_ELEMENT}"),
+        (Kind.UDEV, r'\A[ \t]*(?:[A-Z]+(?:\{.*?\})? *[=!]=|(?:ATTR|RUN)\{.*?\} *\+?=) *"'),
+        (Kind.TUNED, rf"\A[ \t]*\[main\](?s:.*?)^[ \t]*\[(?:{_TUNED_PLUGINS})\]"),
+        (Kind.TUNED, r"\A[ \t]*(?:\[\w+\](?s:.*?)^[ \t]*)?(?:isolated_cores|max_perf_pct) *="),
         (Kind.DOCKERFILE, r"\A(?:ARG .*\n)*(?i:FROM) +(?:--\S+ +)?\S+(?: +(?i:AS) +\S+)? *$"),
         (Kind.UNIT, r"^[ \t]*\[(?:Unit|Service|Slice|Scope|Socket|Manager|Container)\]"),
         (Kind.UNIT, r"\A[ \t]*(?:CPUAffinity|AllowedCPUs|Exec[A-Z]\w+|Environment) *="),
@@ -54,8 +67,19 @@ _SIGNS = [
             r"^(?:(?:[\d*][\d*/,-]*[ \t]+){5}|@reboot |set -[euxo]|export \w+=|fi$|done$)",
         ),
         (Kind.SHELL, r"^(?:sudo |exec )?(?:taskset|numactl|docker|podman|nvidia-smi|cpupower) "),
+        (Kind.SHELL, rf"^(?:sudo |exec )?(?:{'|'.join(map(re.escape, sorted(BY_PROGRAM)))}) "),
+        (Kind.GUEST, r"^[ \t]*lxc\.[\w.]+[ \t]*[=:]|^(?:ostype|smbios1|vmgenid): "),
+        (Kind.SYSFS, r"^[ \t]*(?:w[+!-]*[ \t]+/(?:sys|proc)/|(?:devices|class)/\S+[ \t]*=)"),
     ]
 ]
+# A name like these tells the kind only if the content does not, as other programs use them too.
+_WEAK_NAMES = [
+    (Kind.UDEV, re.compile(r"\.rules$")),
+    (Kind.GUEST, re.compile(r"(?:^|/)\d+\.conf$|(?:^|/)(?:lxc|qemu-server)/[^/]+\.conf$")),
+    (Kind.TUNED, re.compile(r"(?:^|/)tuned/.+\.conf$")),
+]
+# These are only data, and are read without a clue. A string may hold one, too.
+CONFIGS = {Kind.LIBVIRT, Kind.GUEST, Kind.UDEV, Kind.TUNED, Kind.SYSFS}
 
 
 def kind_of(path: str, content: str) -> Kind | None:
@@ -69,6 +93,10 @@ def kind_of(path: str, content: str) -> Kind | None:
         return by_ending
     if head.startswith("#!"):
         return _by_interpreter(head.partition("\n")[0])
+    if endings[-1:] == ["xml"] and re.search(_LIBVIRT_ELEMENT, head):
+        return Kind.LIBVIRT
+    if endings[-1:] == ["conf"] and stem == "tuned":
+        return Kind.TUNED
     if by_ending or stem in _PROSE_NAMES:
         return Kind.OTHER
     # The kind may stand anywhere in the name, as in Dockerfile.ci or .env.production.
@@ -76,7 +104,10 @@ def kind_of(path: str, content: str) -> Kind | None:
         if _ENDINGS.get(part) in (Kind.DOCKERFILE, Kind.MAKE) or (part == "env" and not stem):
             return _ENDINGS[part]
     code = _COMMENT_LINE.sub("", head + "\n")
-    return next((kind for kind, sign in _SIGNS if sign.search(code)), None)
+    if by_content := next((kind for kind, sign in _SIGNS if sign.search(code)), None):
+        return by_content
+    name = f"{dirname(path)}/{'.'.join([stem, *endings])}"
+    return next((kind for kind, pattern in _WEAK_NAMES if pattern.search(name)), None)
 
 
 def _by_interpreter(line: str) -> Kind:

@@ -34,14 +34,17 @@ _Result = TypeVar("_Result")
 
 
 class Skip(NamedTuple):
-    """A file that a limit kept lint from reading whole."""
+    """A file that lint did not read whole."""
 
     path: str
     reason: str
     incomplete: bool = False  # True if the part that was left out is likely to hold a finding.
+    whole: bool = False  # True if none of it was read, because of what it is.
 
     @property
     def message(self) -> str:
+        if self.whole:
+            return f"skipped {self.path}: {self.reason}"
         fix = "; split it, or add it to .gitignore" if self.incomplete else ""
         return f"skipped all or part of {self.path}: {self.reason}{fix}"
 

@@ -15,6 +15,7 @@ class Notation(NamedTuple):
     noun: str
     pattern: str
     parse: Callable[[str], CpuSet] | None = None
+    lone_number_is_count: bool = False
 
     def matches(self, text: str) -> bool:
         return re.fullmatch(self.pattern, text, re.ASCII | re.IGNORECASE | re.DOTALL) is not None
@@ -43,6 +44,12 @@ def _list(text: str) -> CpuSet:
         CpuSet(range(_number(first), _number(last or first) + 1, _number(stride or "1")))
         for first, last, stride in items
     )
+
+
+def _libvirt_list(text: str) -> CpuSet:
+    """libvirt takes a CPU out again with `^`."""
+    excluded = _list(",".join(re.findall(r"\^(\d+)", text)))
+    return _list(text) - excluded
 
 
 def _mask(text: str) -> CpuSet:
@@ -89,6 +96,18 @@ LIST = Notation("core list", _NO_FRACTION + _LIST, _list)
 NUMACTL_LIST = Notation("core list", f"{_NO_FRACTION}!?{_LIST}", _list)
 LIST_PER_RANK = Notation("core list", r"\d[\d\s,|-]*", _list)
 OPEN_RANGE = Notation("core list", r"\d+(?:-\d*)?|-\d+", lambda text: CpuSet.parse(text))
+LIBVIRT_LIST = Notation("core list", _NO_FRACTION + _LIST.replace(",:", ",^:"), _libvirt_list)
+# vfio-isolate writes C before CPUs, and N before NUMA nodes.
+VFIO_LIST = Notation("core list", r"C?\d[\d,-]*(?<!-)", _list)
+# To LXD and Incus, `4` is four CPUs and `4-4` is CPU 4.
+LIST_OR_COUNT = Notation("core list", r"\d+(?:[,-] ?\d+)+", _list, lone_number_is_count=True)
+# `cpu[2-5]` names some CPUs, but `cpu[0-9]` is how people write all of them.
+LIST_IN_PATH = Notation("core list", rf"{LIST.pattern}|(?!\[0-9)\[\d-\d\]", _list)
+NAMED_CPUS = Notation("core list", r"cpu\d+(?:\s*[,;]\s*cpu\d+)*", _list)
+# isolcpus takes flags before its list.
+FLAGGED_LIST = Notation("core list", r"(?:[a-z_]+,)*\d[\d,:/-]*(?<![:/-])", _list)
+# Eight or more `f` stand for every CPU, and 0 for none.
+KERNEL_MASK = Notation("CPU mask", rf"(?!(?:0x)?(?:[f,]{{8,}}|[0,]+)$){_MASK}", _mask)
 # llama-bench takes several masks, to try in turn.
 MASK = Notation("CPU mask", r"(?:0x)?[\da-f][\da-fx,]*", _mask)
 TASKSET_OPERAND = Notation("CPU mask", rf"{_MASK}|(?:-c|--cpu-list) {_LIST}", _taskset_operand)
@@ -97,3 +116,17 @@ PROCLIST = Notation("core list", r"[^\[]*proclist\s*=\s*\[[\s{]*\d[\d\s,:{}-]*\]
 # 2147483647 is the kernel's value for no limit, so writing it sets no cap.
 FREQUENCY = Notation("frequency cap", r"(?!2147483647$)\d[\d.\s]*(?:[kmgt](?:hz)?|hz)?")
 WATTS = Notation("GPU power limit", r"\d[\d.\s]*w?")
+# Writing 0 gives the card its default.
+MICROWATTS = Notation("GPU power limit", r"[1-9][\d\s]*")
+GPU_CLOCK = Notation("GPU clock", r"[1-9][\d,\s]*|0,[1-9]\d*")
+# A floor below 1 GHz is usually the hardware's own, which scripts write to lift a floor.
+FLOOR = Notation(
+    "frequency floor",
+    r"[1-9]\d{6}(?:\s*k(?:hz)?|(?:\s+\d+)*)|[1-9]\d{3}\s*m(?:hz)?|[1-9][\d.]*\s*g(?:hz)?",
+)
+# 100% is no cap, and 0% is no floor.
+PERCENT_CAP = Notation("frequency cap", r"(?!100$)\d[\d\s]*")
+PERCENT_FLOOR = Notation("frequency floor", r"[1-9][\d\s]*")
+SWITCH = Notation("boost switch", r"[01](?:\s+[01])*|true|false")
+CACHE_WAYS = Notation("cache mask", r"(?:0x)?[\da-f]+")
+BANDWIDTH = Notation("bandwidth limit", r"(?!100$)\d+")

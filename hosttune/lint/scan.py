@@ -5,10 +5,11 @@ from collections import deque
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from hosttune.lint.kinds import Kind
-from hosttune.lint.settings import NAMES, Setting, has_clue
+from hosttune.lint.clues import has_clue
+from hosttune.lint.kinds import CONFIGS, Kind
+from hosttune.lint.settings import KERNEL_ARGUMENTS, NAMES, Setting
 from hosttune.lint.text import Text
-from hosttune.lint.variables import Scope
+from hosttune.lint.variables import Caller, Scope
 
 DEEPEST_EMBEDDING = 5
 
@@ -48,8 +49,9 @@ class Scan:
     uses: list[Use] = field(default_factory=list)
     writes: list[Write] = field(default_factory=list)
     included: set[str] = field(default_factory=set)  # paths of files that it takes variables from
-    # These variables are loop counters, so their numbers are not CPUs.
-    counters: set[str] = field(default_factory=set)
+    # The scripts that it runs. They are noted only if this starts as a list.
+    calls: list[tuple[Text, Caller]] | None = None
+    is_own_config: bool = False
     limits_met: set[str] = field(default_factory=set)  # why a part of the file was left out
     queued: deque[Document] = field(default_factory=deque)
     _embedded: set[tuple[Kind, int, int]] = field(default_factory=set)
@@ -57,7 +59,8 @@ class Scan:
     def embed(self, kind: Kind, text: Text, scope: Scope) -> None:
         """Queues a string, or a file that this one writes, to be read as a document of its own."""
         key = (kind, text.start, text.end)
-        if key in self._embedded or not has_clue(text.chars):
+        may_call = self.calls is not None and kind is Kind.SHELL
+        if key in self._embedded or not (kind in CONFIGS or may_call or has_clue(text.chars)):
             return
         if scope.depth < DEEPEST_EMBEDDING:
             self._embedded.add(key)
@@ -69,8 +72,15 @@ class Scan:
         """Notes NAME=VALUE. If the name is no setting, the value may still hold a command."""
         if name in NAMES:
             self.uses.append(Use(NAMES[name], value, scope))
+        elif name.startswith("GRUB_CMDLINE"):
+            self.kernel_arguments(value, scope)
         elif not _PROSE_VARIABLE.search(name):
             self.embed(Kind.STRING, value, scope)
+
+    def kernel_arguments(self, line: Text, scope: Scope) -> None:
+        for match in re.finditer(r"""(?<![\w.])([\w.]+)=([^\s"']+)""", line.chars):
+            if match[1] in KERNEL_ARGUMENTS:
+                self.uses.append(Use(KERNEL_ARGUMENTS[match[1]], line.group(match, 2), scope))
 
     def declare(self, name: str, value: Text, scope: Scope, *, overrides: bool = False) -> None:
         scope.declare(name, value, overrides=overrides)

@@ -13,7 +13,8 @@ from itertools import dropwhile
 from typing import NamedTuple
 
 from hosttune.errors import Incomplete
-from hosttune.lint import notations, settings
+from hosttune.lint import notations
+from hosttune.lint.clues import has_clue
 from hosttune.lint.commands import without_wrappers
 from hosttune.lint.expansion import UNKNOWN, Expander
 from hosttune.lint.formats import scan_file
@@ -101,12 +102,12 @@ class ScriptReader:
     ) -> Iterator[Setter]:
         scan = _scan(source.path, source.content)
         scan.root.imports += scopes
-        has_clue = settings.has_clue(source.content)
-        for path in sorted(scan.included) if has_clue else ():
+        may_set = has_clue(source.content)
+        for path in sorted(scan.included) if may_set else ():
             for each in self._paths(Text.at(path), scan, source, folder):
                 sourced = _scan(each, self.read(each) or "").root
                 _take_variables(scan.root, sourced, source.content.rfind(path))
-        for setter, offset in _set_in(scan, source.content) if has_clue else ():
+        for setter, offset in _set_in(scan, source.content) if may_set else ():
             if not source.allows(offset):
                 yield setter._replace(path=source.path, line=source.place(offset).line)
         inherited = [scan.root, *scan.root.imports]
@@ -164,7 +165,7 @@ class ScriptReader:
 
     def _paths(self, word: Text, scan: Scan, source: Source, folder: str) -> Iterator[str]:
         beside = posixpath.dirname(source.path) or folder
-        for value in Expander(scan.counters).values(word, scan.root):
+        for value in Expander().values(word, scan.root):
             path = _BESIDE_SCRIPT.sub(lambda _: beside, value.chars)
             if path and UNKNOWN not in path:
                 path = posixpath.normpath(posixpath.join(folder, path))
@@ -196,7 +197,7 @@ def _is_shell(text: str) -> bool:
 
 def _set_in(scan: Scan, content: str) -> Iterator[tuple[Setter, int]]:
     """The places in one script that set a limit, each with its offset."""
-    expander = Expander(scan.counters)
+    expander = Expander()
 
     def is_cap_file(target: Text, scope: Scope) -> bool:
         return any(_CAP_FILE.search(value.chars) for value in expander.values(target, scope))

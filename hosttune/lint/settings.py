@@ -1,4 +1,4 @@
-"""The options, keys, variables and files that lint knows, and what to write in place of each."""
+"""The options, keys and variables that lint knows, and what to write in place of each."""
 
 from typing import NamedTuple
 
@@ -18,6 +18,20 @@ GET = 'use "$(hosttune get {lane})"'
 GET_MASK = 'use "$(hosttune get {lane} mask)"'
 RUN = "start the command with `hosttune run {lane} --`"
 RUN_INSTEAD = f"remove it and {RUN}"
+GET_OR_RUN = f"{GET}, or {RUN}"
+FLOOR = "set `min_frequency` on the lane in the config"
+BOOST = "set `boost` on the lane in the config"
+GOVERNOR = "set `governor` on the lane in the config"
+CACHE = "set `max_cache` on the lane in the config"
+BANDWIDTH = "set `max_bandwidth` on the lane in the config"
+POWER_LIMIT = "set `power_limit` under `gpus` in the config"
+EXCLUSIVE = "set `exclusive` on the lane in the config"
+EXCLUSIVE_RUN = f"{EXCLUSIVE}, and {RUN}"
+EXCLUSIVE_VM = f"{EXCLUSIVE}, and name the VM under its `vms`"
+VM = "name the VM under the lane's `vms` in the config"
+INTERRUPTS = "name the interrupt under the lane's `interrupts` in the config, or set `exclusive`"
+FROM_GET = "no setting replaces it, so generate the line with `hosttune get {lane}`"
+NO_SETTING = "no setting replaces it, so remove it or mark the line with `hosttune: allow`"
 CAP = "set `max_frequency` on the lane in the config"
 UNIT = "use Slice={slice}, or name the unit under the lane's `units` in the config"
 CONTAINERS = "name the container under the lane's `containers` in the config"
@@ -34,15 +48,10 @@ BUILDX = Setting(
     LIST,
     f'put "buildx_buildkit_*" under the lane\'s `containers` in the config, or {GET}',
 )
-TASKSET_LIST = Setting("taskset", LIST, f"{GET}, or {RUN}")
+TASKSET_LIST = Setting("taskset", LIST, GET_OR_RUN)
 TASKSET_MASK = Setting("taskset", notations.TASKSET_OPERAND, f"{GET_MASK}, or {RUN}")
-NUMACTL = Setting("numactl --physcpubind", notations.NUMACTL_LIST, f"{GET}, or {RUN}")
+NUMACTL = Setting("numactl --physcpubind", notations.NUMACTL_LIST, GET_OR_RUN)
 CPUSET_FILE = Setting("cpuset.cpus", LIST, f"{GET}, or run the work in {{slice}}")
-CAP_FILE = Setting("scaling_max_freq", notations.FREQUENCY, CAP)
-CAP_FILE_CPUS = Setting("the path of scaling_max_freq", LIST, CAP)
-POWER_LIMIT = Setting(
-    "nvidia-smi --power-limit", notations.WATTS, "set `power_limit` under `gpus` in the config"
-)
 VLLM_CPUS = Setting("--numa-bind-cpus", notations.LIST_PER_RANK, GET)
 
 
@@ -60,6 +69,10 @@ NAMES = {
     **_named(notations.PLACES, f"use OMP_PLACES=cores and {RUN}", "OMP_PLACES"),
     **_named(notations.PROCLIST, f"remove the proclist and {RUN}", "KMP_AFFINITY"),
     **_named(notations.LIST_PER_RANK, GET, "VLLM_CPU_OMP_THREADS_BIND"),
+    **_named(LIST, FROM_GET, "lxc.cgroup.cpuset.cpus", "lxc.cgroup2.cpuset.cpus"),
+    **_named(notations.LIST_OR_COUNT, FROM_GET, "limits.cpu"),
+    **_named(LIST, EXCLUSIVE, "IRQBALANCE_BANNED_CPULIST"),
+    **_named(notations.KERNEL_MASK, EXCLUSIVE, "IRQBALANCE_BANNED_CPUS"),
     "cpuset.cpus": CPUSET_FILE,
 }
 
@@ -68,7 +81,35 @@ KEYS = {
     **NAMES,
     **_named(LIST, f"{CGROUP_PARENT}, or {CONTAINERS}", "cpuset", "CpusetCpus"),
     **_named(notations.LIST_PER_RANK, RUN_INSTEAD, "numa-bind-cpus", "numa_bind_cpus"),
+    **_named(notations.LIST_OR_COUNT, EXCLUSIVE, "isolated_cores", "no_balance_cores"),
     "cpuset-cpus": BUILDX,
+}
+
+# The keys of an LXC config, or of a Proxmox guest's.
+GUEST_KEYS = {**NAMES, **_named(LIST, FROM_GET, "affinity")}
+
+# The elements of a libvirt domain whose `cpuset` names the host's CPUs.
+LIBVIRT_ELEMENTS = _named(
+    notations.LIBVIRT_LIST, VM, "vcpu", "vcpupin", "emulatorpin", "iothreadpin"
+)
+
+TUNED_KEYS = {
+    **_named(LIST, EXCLUSIVE, "isolated_cores", "no_balance_cores", "cpu_affinity", "banned_cpus"),
+    **_named(LIST, EXCLUSIVE, "default_irq_smp_affinity"),
+    **_named(LIST, INTERRUPTS, "affinity"),
+    **_named(notations.NAMED_CPUS, GOVERNOR, "devices"),
+    **_named(notations.PERCENT_CAP, CAP, "max_perf_pct"),
+    **_named(notations.PERCENT_FLOOR, FLOOR, "min_perf_pct"),
+    **_named(notations.SWITCH, BOOST, "no_turbo", "boost"),
+}
+TUNED_GROUP = Setting("a tuned scheduler group", notations.KERNEL_MASK, UNIT)
+TUNED_CGROUP = Setting("a tuned cgroup", LIST, UNIT)
+TUNED_FUNCTION = Setting("a tuned cpulist function", LIST, EXCLUSIVE)
+
+KERNEL_ARGUMENTS = {
+    **_named(notations.FLAGGED_LIST, EXCLUSIVE, "isolcpus"),
+    **_named(LIST, EXCLUSIVE, "irqaffinity", "systemd.cpu_affinity"),
+    **_named(LIST, FROM_GET, "nohz_full", "rcu_nocbs"),
 }
 
 
@@ -97,15 +138,3 @@ OPTIONS = {
     "--numa-bind-cpus": VLLM_CPUS,
     "--numa_bind_cpus": VLLM_CPUS,
 }
-
-_CLUES = (
-    *("cpuset", "taskset", "numactl", "physcpubind", "allowedcpus", "affinity", "omp_places"),
-    *("scaling_max_freq", "cpupower", "cpufreq", "nvidia-smi", "nvidia_smi", "threads_bind"),
-    *("bind-cpus", "bind_cpus", "cpu-mask", "cpu-range", "llama", ".gguf"),
-)
-
-
-def has_clue(chars: str) -> bool:
-    """Whether the text may name a setting. Most files do not, and are never parsed."""
-    lower = chars.lower()
-    return any(clue in lower for clue in _CLUES)

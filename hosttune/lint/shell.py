@@ -25,6 +25,7 @@ _TOKEN = re.compile(
 _EXPANSION = rf"\${BRACES}|(?=\{{\{{){BRACES}|\$(?=\(\(){PARENTHESES}"
 _BARE_PIECE = re.compile(rf"""{_PLAIN}|{_EXPANSION}|\$[('"]|\\.?|['"`${{]""", re.DOTALL)
 _QUOTED_PIECE = re.compile(rf"""[^"`$\\]+|{_EXPANSION}|\$\(|\\.?|.""", re.DOTALL)
+_PROCESS_FOLLOWS = re.compile(r"[ \t]+<\(")
 _ARRAY_NAME = re.compile(r"(\w+)\+?=")
 
 
@@ -67,7 +68,10 @@ class _Lexer:
             elif kind == "redirect":
                 self._redirect(command, token[kind])
             elif kind == "process":
+                known = len(self.commands)
                 self._substitution()
+                if len(self.commands) > known and self.chars.endswith("<", 0, token.start()):
+                    command.piped_from = self.commands[-1]
             elif kind == "operator":
                 operator = token[kind]
                 if operator == ")" and inside and not subshells:
@@ -84,6 +88,8 @@ class _Lexer:
                 return command
         elif operator[0] == "(" and command.words:
             if array := _ARRAY_NAME.fullmatch(command.words[-1].chars):
+                if len(command.words) > 1:  # `declare -A sets=(` also says what the array is.
+                    self._finish(Command([*command.words[:-1], command.words[-1].group(array, 1)]))
                 return Command(array=array[1] if operator == "(" else "")
             if operator != "(" and command.words[0].chars != "function":
                 command.words.insert(-1, Text.at("function", command.words[-1].start))
@@ -98,6 +104,8 @@ class _Lexer:
             self.commands.append(command)
 
     def _redirect(self, command: Command, operator: str) -> None:
+        if operator == "<" and _PROCESS_FOLLOWS.match(self.chars, self.at):
+            return
         while self.chars.startswith((" ", "\t", "\\\n"), self.at):
             self.at += 2 if self.chars[self.at] == "\\" else 1
         target = self._word()

@@ -4,16 +4,21 @@ import os
 import re
 from bisect import bisect_right
 from functools import cached_property
+from typing import NamedTuple
 
 from hosttune.errors import Place
 from hosttune.lint import limits
+from hosttune.lint.clues import has_clue
 from hosttune.lint.kinds import SNIFFED_CHARS, Kind, kind_of
 from hosttune.lint.limits import OverLimit
-from hosttune.lint.settings import has_clue
 
-_ALLOW = re.compile(r"#[ \t]*hosttune:[ \t]*allow(?![\w-])", re.IGNORECASE)
+_ALLOW = re.compile(r"(?:#|<!--)[ \t]*hosttune:[ \t]*allow(?!\w|-(?!->))", re.IGNORECASE)
 _BASE64_LINE = re.compile(r"^[A-Za-z0-9+/]{60,}", re.MULTILINE)
 _YAML_BLOCK = re.compile(r"([ -]*)(?:\S+: +)?[|>][-+\d]*")
+
+
+class NotRead(NamedTuple):
+    reason: str
 
 
 class Source:
@@ -21,8 +26,7 @@ class Source:
         self.path, self.kind, self.content = path, kind, content
 
     @classmethod
-    def read(cls, path: str) -> "Source | None":
-        """None for a file that is binary, or of no kind that lint reads."""
+    def read(cls, path: str) -> "Source | NotRead":
         with open(path, encoding="utf-8-sig", errors="replace") as file:
             head = file.read(SNIFFED_CHARS)
             text, binary, _ = head.partition("\0")
@@ -30,7 +34,7 @@ class Source:
             large = size > limits.SMALLEST_INSTALLER
             kind = None if binary and not large else kind_of(path, text)
             if kind is None or kind is Kind.OTHER:
-                return None
+                return _why_not_read(kind, binary=bool(binary))
             content = head + file.read(limits.SMALLEST_INSTALLER)
             if large and "\0" in content:
                 raise OverLimit("it is large, and binary after its start", incomplete=False)
@@ -81,3 +85,11 @@ def _too_large(start: str) -> OverLimit:
     if has_clue(start) and has_clue(_BASE64_LINE.sub("", start)):
         return OverLimit(f"{reason}, and may hold a setting")
     return OverLimit(reason, incomplete=False)
+
+
+def _why_not_read(kind: Kind | None, *, binary: bool) -> NotRead:
+    if binary:
+        return NotRead("it is binary, or text in UTF-16")
+    if kind is Kind.OTHER:
+        return NotRead("it is prose, data or a program in a language that lint does not read")
+    return NotRead("neither its name nor its first lines show a kind of file that lint reads")

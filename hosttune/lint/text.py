@@ -78,3 +78,4 @@ def nested(opener: str, closer: str) -> str:
 
 BRACES = nested("{", "}")
 PARENTHESES = nested("(", ")")
+BRACKETS = nested("[", "]")

@@ -2,9 +2,11 @@
 
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 from itertools import takewhile
 
 from hosttune.lint import notations, settings
+from hosttune.lint.command_table import BY_PROGRAM, Row
 from hosttune.lint.scan import Use
 from hosttune.lint.settings import Setting
 from hosttune.lint.text import Text
@@ -16,6 +18,7 @@ _PROGRAM_VARIABLE = re.compile(r"\$[({]?(\w+?)(?:_BIN|_CMD|_PATH)?(?::?-(.*))?[)
 _LLAMA = re.compile(r"(?:^|[/${(])llama(?:[-_]?(?:cli|server|bench|run|bin|file)|\.cpp[:@])", re.I)
 # These programs' names are also hexadecimal numbers, but `require taskset bc` holds no mask.
 _NOT_MASKS = {"bc", "cc", "dc", "dd", "df", "ed"}
+_MOST_OPERAND_WORDS = 12
 
 
 def program_name(word: str) -> str:
@@ -149,14 +152,60 @@ def _frequency_set(name: str, values: Mapping[str, Text], scope: Scope) -> Itera
     if "c" in values:
         fix = "set `max_frequency` or `governor` on the lane in the config"
         cpus = Use(Setting(name, notations.LIST, fix), values["c"], scope)
+    if "d" in values:
+        yield Use(Setting(name, notations.FLOOR, settings.FLOOR), values["d"], scope)
     if cap := values.get("u") or values.get("f"):
         yield Use(Setting(name, notations.FREQUENCY, settings.CAP), cap, scope, cpus)
     elif cpus:
         yield cpus
 
 
-def _nvidia_smi(words: Words, scope: Scope) -> Iterator[Use]:
-    return _options(words, dict.fromkeys(("-pl", "--power-limit"), settings.POWER_LIMIT), scope)
+def _by_rows(rows: Sequence[Row], words: Words, scope: Scope) -> Iterator[Use]:
+    for row in rows:
+        for value in _row_values(row, words):
+            parts = re.finditer(row.part, value.chars)
+            for part in (value.group(match, 1) for match in parts) if row.part else [value]:
+                yield Use(row.setting, part, scope)
+
+
+def _row_values(row: Row, words: Words) -> Iterator[Text]:
+    verbs, options, until = row.verbs.split(), row.options.split(), row.until.split()
+    after_verb = not verbs
+    for index, word in enumerate(words):
+        if word.chars in until:
+            return
+        if word.chars in verbs:
+            after_verb = True
+            if row.operands:
+                following = words[index + 1 : index + _MOST_OPERAND_WORDS]
+                yield from _last_operand(row.operands.split(), following)
+        elif after_verb and (option := _option_at(words, index, options)):
+            yield option[1]
+
+
+def _option_at(words: Words, index: int, names: Sequence[str]) -> tuple[str, Text] | None:
+    """The name and the value of `-c 1`, `-c1` or `--cpu=1`."""
+    word = words[index]
+    name, equals, _ = word.chars.partition("=")
+    if name in names and equals:
+        return name, word.cut(len(name) + 1)
+    if name in names:
+        return (name, words[index + 1]) if index + 1 < len(words) else None
+    return (name[:2], word.cut(2)) if name[:2] in names else None
+
+
+def _last_operand(names: Sequence[str], words: Words) -> Iterator[Text]:
+    """Operands that are not given by name fill the remaining places in order, as in virsh."""
+    given: dict[str, Text] = {}
+    unnamed = []
+    for index, word in enumerate(words):
+        if option := _option_at(words, index, names):
+            given[option[0]] = option[1]
+        elif not word.chars.startswith("-") and not (index and words[index - 1].chars in names):
+            unnamed.append(word)
+    given |= zip([name for name in names if name not in given], unnamed, strict=False)
+    if names[-1] in given:
+        yield given[names[-1]]
 
 
 TOOLS: dict[str, Callable[[Words, Scope], Iterator[Use]]] = {
@@ -164,5 +213,5 @@ TOOLS: dict[str, Callable[[Words, Scope], Iterator[Use]]] = {
     "numactl": _numactl,
     "cpupower": _cpupower,
     "cpufreq-set": _cpufreq_set,
-    "nvidia-smi": _nvidia_smi,
+    **{program: partial(_by_rows, rows) for program, rows in BY_PROGRAM.items()},
 }

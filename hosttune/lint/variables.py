@@ -2,7 +2,8 @@
 
 import sys
 from bisect import bisect_right, insort
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Generator, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -11,6 +12,7 @@ from hosttune.lint.text import Text
 DECLARED = -1
 # This prefix keeps a template's variables apart from shell variables of the same name.
 JINJA = "jinja:"
+EVERY_NAME = "*"
 
 
 @dataclass(slots=True)
@@ -32,6 +34,26 @@ class Assignment(NamedTuple):
     block: Block | None
 
 
+class Caller(NamedTuple):
+    """A place that runs or sources a script, and so hands its variables to it."""
+
+    scope: "Scope"
+    position: int
+    given: Mapping[str, Assignment]  # set for this call alone, as in `CPUS=0-3 ./run.sh`
+    sources: bool
+    keeps_environment: bool
+
+
+@dataclass(slots=True)
+class Traits:
+    """What holds for some names throughout a file."""
+
+    # These variables are loop counters, so their numbers are not CPUs.
+    counters: set[str] = field(default_factory=set)
+    exported: set[str] = field(default_factory=set)
+    associative: set[str] = field(default_factory=set)  # arrays whose keys are words
+
+
 @dataclass(eq=False, slots=True)
 class Scope:
     """A file, a YAML mapping, a function, or a script inside a string."""
@@ -43,9 +65,18 @@ class Scope:
     runs_later: bool = False
     imports: list["Scope"] = field(default_factory=list)
     variables: dict[str, list[Assignment]] = field(default_factory=dict)
+    traits: Traits = field(default_factory=Traits)
+    callers: list[Caller] = field(default_factory=list)  # Only a file's own scope has any.
+
+    @property
+    def root(self) -> "Scope":
+        scope = self
+        while scope.parent:
+            scope = scope.parent
+        return scope
 
     def child(self, *, embedded: bool = False, runs_later: bool = False) -> "Scope":
-        return Scope(self.file, self, self.depth + embedded, runs_later)
+        return Scope(self.file, self, self.depth + embedded, runs_later, traits=self.traits)
 
     def add(self, name: str, assignment: Assignment) -> None:
         insort(self.variables.setdefault(name, []), assignment, key=_position)
@@ -55,21 +86,63 @@ class Scope:
         self.add(name, Assignment(value, self, DECLARED, Block() if overrides else None))
 
     def lookup(self, name: str, position: int) -> Iterator[Assignment]:
+        """The assignments that can be in force: the file's own, and then those of its callers."""
+        pending = deque([(self, position, False, True)])
+        visited = {self.file}
+        while pending:
+            scope, position, runs_later, visible = pending.popleft()
+            visible = visible or scope.root._exports(name)
+            still_open, runs_later = yield from scope._in_file(name, position, runs_later, visible)
+            callers = scope.root.callers if still_open else []
+            if callers and scope is not self:
+                if scope.file in visited:
+                    continue
+                visited.add(scope.file)
+            for caller in callers:
+                if name in caller.given:
+                    yield caller.given[name]
+                elif caller.keeps_environment and name not in caller.scope.traits.counters:
+                    later, shared = runs_later and caller.sources, visible and caller.sources
+                    pending.append((caller.scope, caller.position, later, shared))
+
+    def _in_file(
+        self, name: str, position: int, runs_later: bool, visible: bool
+    ) -> Generator[Assignment, None, tuple[bool, bool]]:
+        """Returns whether a caller's value can still hold, and whether this is in a function.
+
+        An assignment that is not `visible` is left out, but still hides those before it.
+        """
         scope: Scope | None = self
-        runs_later = False
         while scope:
             assignments = scope.variables.get(name, [])
             split = bisect_right(assignments, position, key=_position)
-            if runs_later:
+            if runs_later and visible:
                 yield from (assignments[at] for at in range(split, len(assignments)))
             for assignment in (assignments[at] for at in reversed(range(split))):
-                yield assignment
+                if visible:
+                    yield assignment
                 if assignment.block and position < assignment.block.end:
-                    return
-            for imported in scope.imports:
+                    return False, runs_later
+            for imported in scope.imports if visible else ():
                 yield from imported.variables.get(name, [])
             runs_later = runs_later or scope.runs_later
             scope = scope.parent
+        return True, runs_later
+
+    def _exports(self, name: str) -> bool:
+        """A variable that a script inherits stays exported, whatever value the script gives it."""
+        roots, visited = [self], {self}
+        while roots:
+            root = roots.pop()
+            for scope in (root, *root.imports):
+                if not scope.traits.exported.isdisjoint((name, EVERY_NAME if root is self else "")):
+                    return True
+            if any(name in caller.given for caller in root.callers):
+                return True
+            above = {caller.scope.root for caller in root.callers} - visited
+            visited |= above
+            roots += above
+        return False
 
 
 def _position(assignment: Assignment) -> int:

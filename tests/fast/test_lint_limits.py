@@ -19,7 +19,7 @@ import pytest
 from click.testing import CliRunner
 
 from hosttune.cli.main import cli
-from hosttune.lint import limits, project
+from hosttune.lint import limits, reader
 
 PIN = "taskset -c 0-3 make\n"
 HEADER = "#!/bin/sh\nnvidia-smi -L\n"
@@ -102,16 +102,16 @@ def test_a_huge_include_hides_nothing_in_the_file_that_includes_it(name, content
 
 
 def test_a_slow_file_is_stopped_whether_it_is_linted_or_included(monkeypatch):
-    scan_file = project.scan_file
+    scan_file = reader.scan_file
 
-    def with_little_time_for_the_slow_file(path, *rest):
+    def with_little_time_for_the_slow_file(path, *rest, **options):
         left, interval = signal.getitimer(signal.ITIMER_PROF)
         assert left, "the file is read with no timer running"
         if path == "slow.sh":
             signal.setitimer(signal.ITIMER_PROF, 0.01, interval)
-        return scan_file(path, *rest)
+        return scan_file(path, *rest, **options)
 
-    monkeypatch.setattr(project, "scan_file", with_little_time_for_the_slow_file)
+    monkeypatch.setattr(reader, "scan_file", with_little_time_for_the_slow_file)
     Path("slow.sh").write_text(PIN + "a;" * 4_000_000)
     assert outcome() == (3, [], ["slow.sh"])
     Path("z.sh").write_text(". ./slow.sh\n" + PIN)
@@ -227,7 +227,7 @@ def test_every_include_is_followed():
 SHAPES = {
     "deep.yml": "a: " + "[" * 100 + "{cpuset: 1}" + "]" * 100,
     "chain.sh": "V0=1\n" + "".join(f"V{n + 1}=$V{n}\n" for n in range(20)) + "taskset -c $V20 a",
-    "choices.sh": "a && C=x\n" * 40 + "taskset -c $C a",
+    "choices.sh": "a && C=x\n" * 300 + "taskset -c $C a",
     "long.sh": "C=1" + ",1" * 3000 + "\ntaskset -c $C a",
     "strings.sh": "A=" * 10 + "AllowedCPUs=1",
 }

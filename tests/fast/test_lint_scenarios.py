@@ -226,6 +226,121 @@ sudo grep -rn -- --cpuset-cpus=0-3 .
 [[ -n $x && $opt == --cpuset-cpus=0-3 ]]
 taskset -c 0-3 make  # hosttune: allow
 taskset -c »0-3 make  # hosttune: allowed
+sudo cset shield -k on -c »2-7
+cset shield --cpu=»2,3 --userset=bench
+cset sh -c»2-7
+HOST=»0-1; cset set -c $HOST -m 0 -s system
+cset set system --cpu »0 --cpu_exclusive
+cset shield --exec -- stress -c 4
+cset shield -e stress -c 4
+cset proc -s user -e -- sh -c 4
+cset proc --move --pid 1234 --toset user
+cset shield --shield --pid 1,2
+cset set -l
+vfio-isolate cpuset-modify --cpus »C0-3 /a.slice cpuset-modify --cpus=»C0,1 /b.slice
+H=»0-3; G=»4-7; vfio-isolate -u u cpuset-modify --cpus C$H /a drop-caches irq-affinity mask "C$G"
+vfio-isolate cpu-governor performance »C4-7 compact-memory
+vfio-isolate cpu-governor performance cpuset-create --cpus N0 --mems N0 /a
+vfio-isolate restore /run/undo
+virsh vcpupin web 0 »6
+virsh -c qemu:///system vcpupin --live web 1 »0-7,^3 --config
+virsh vcpupin web --vcpu 1 --cpulist »7
+virsh vcpupin --domain=web --vcpu 1 »7
+virsh vcpupin --cpulist »7 web 1
+virsh emulatorpin "$vm" »0-1 --live
+virsh iothreadpin web 1 »2
+virsh vcpupin web 0
+virsh vcpupin web --vcpu 0 --live
+virsh vcpupin web 0 r
+virsh emulatorpin 3
+virsh setvcpus web 4
+for i in 0 1; do virsh vcpupin web $i $((i + 20)); done
+virt-install --name a --vcpus 4 --cpuset »4-7
+virt-install --vcpus 4,cpuset=»4,6-7,sockets=1
+virt-install --cputune vcpupin0.vcpu=0,vcpupin0.cpuset=»4,vcpupin1.vcpu=1,vcpupin1.cpuset=»5
+qm set 100 --cores 4 --affinity »0-3
+qm create 100 -affinity »0,2
+qm set 100 --delete affinity
+echo 'affinity: »0-3' >> /etc/pve/qemu-server/100.conf
+lxc config set web limits.cpu »0-3
+incus profile set default limits.cpu=»1,3
+lxc launch ubuntu: web -c limits.cpu=»2-2
+lxc config set web limits.cpu 4
+lxc launch ubuntu: web --config limits.cpu=4 -c limits.cpu.allowance=50%
+for n in $(seq 1 4); do lxc config set web limits.cpu $n; done
+for n in 1 2 4; do lxc config set web limits.cpu $n; done
+lxc config set web raw.lxc "lxc.cgroup2.cpuset.cpus = »0-3"
+lxc-cgroup -n web cpuset.cpus »0,3
+echo "lxc.cgroup2.cpuset.cpus: »4,5" >> "$conf"
+echo »2-3 > /proc/irq/24/smp_affinity_list
+for irq in /proc/irq/*; do echo »0 | sudo tee $irq/smp_affinity_list; done
+echo »0f > /proc/irq/$n/smp_affinity
+echo »3 > /proc/irq/default_smp_affinity
+echo ffffffff > /proc/irq/default_smp_affinity
+m=1; for n in $irqs; do echo $m > /proc/irq/$n/smp_affinity; m=$((m * 2)); done
+echo »3 > /sys/bus/workqueue/devices/writeback/cpumask
+echo »60 > /sys/devices/system/cpu/intel_pstate/max_perf_pct
+echo 100 > /sys/devices/system/cpu/intel_pstate/max_perf_pct
+echo »100 > /sys/devices/system/cpu/intel_pstate/min_perf_pct
+P=/sys/devices/system/cpu/intel_pstate; echo "»1" | sudo tee $P/no_turbo
+echo »0 > /sys/devices/system/cpu/cpufreq/boost
+for p in /sys/devices/system/cpu/cpufreq/policy*; do echo »1 > $p/boost; done
+echo »0 > /sys/devices/system/cpu/cpu3/cpufreq/boost
+old=$(cat /sys/devices/system/cpu/cpufreq/boost); echo $old > /sys/devices/system/cpu/cpufreq/boost
+echo 1 > /run/bench/no_turbo; echo 1 > deps/boost; echo 1 > /dev/stune/top/schedtune.boost
+echo »3000000 > /sys/devices/system/cpu/cpu0/cpufreq/scaling_min_freq
+cpupower frequency-set -d »3GHz -u »3GHz
+echo "$1" | tee /sys/devices/system/cpu/cpu[0-9]/cpufreq/scaling_max_freq
+echo "$1" | tee /sys/devices/system/cpu/cpu»[2-5]/cpufreq/scaling_max_freq
+echo 'L3:0=»0f;1=0f' > /sys/fs/resctrl/ci/schemata
+echo 'MB:0=»40' > /sys/fs/resctrl/ci/schemata
+echo »4-7 > /sys/fs/resctrl/ci/cpus_list
+pqos -e 'llc:1=»0xf;mba@0:1=»30' -a 'core:1=»4-7;pid:2=700'
+pqos -m all:0-3 -t 10
+nvidia-smi -i 0 -lgc »300,1400
+nvidia-smi --lock-gpu-clocks=»1400 && nvidia-smi -ac »877,1380
+nvidia-smi -rgc -i 0
+nvidia-smi -lgc tdp,unlimited
+dcgmi config -g 2 --set -e 1 --powerlimit »300 -a »877,1380
+dcgmi group -g 2 -a 0,1
+dcgmi config --get -g 2
+/opt/rocm/bin/rocm-smi -d 0 --setpoweroverdrive »150 --autorespond y
+$ROCM_SMI --setperfdeterminism »1900
+rocm-smi -d 0 --resetpoweroverdrive --setfan 150
+amd-smi set -g 0 --power-cap »300
+amd-smi set -o ppt0 »300 -g 0
+amd-smi set -o »300 ppt0 -g 0
+xpu-smi config -d 0 --powerlimit »180,1000
+echo »150000000 | tee /sys/class/drm/card0/device/hwmon/hwmon*/power1_cap
+echo $((»150 * 1000000)) > "$hwmon/power1_cap"
+W=»150; echo $((W*1000*1000)) > "$hwmon/power1_cap"
+W=»150; echo ${W}000000 > "$hwmon/power1_cap"
+echo $(($1 * 1000000)) > "$hwmon/power1_cap"
+echo 0 > "$hwmon/power1_cap"; cat "$hwmon/power1_cap_max" > "$hwmon/power1_cap"
+echo »95000000 > /sys/class/drm/card0/device/hwmon/hwmon2/power1_max
+echo 95000000 > /sys/class/hwmon/hwmon2/power1_max
+echo isolated_cores=»2-5 >> /etc/tuned/realtime-variables.conf
+printf '[cpu]\nboost=»0\n' > /etc/tuned/quiet/tuned.conf
+isolated_cores=0; no_turbo=1; boost=1; affinity=4
+GRUB_CMDLINE_LINUX="quiet isolcpus=»domain,2-5 nohz_full=»2-5 maxcpus=8"
+t=(»0-3 4-7); taskset -c "${t[$(($1 % ${#t[@]}))]}" a
+t=(»0-3 4-7); order=(1 0); taskset -c "${t[${order[$1]}]}" a
+t=(»0-3 4-7); taskset -c "${t[RANK]}" a
+t=(0-3 »4-7); taskset -c "${t[1]}" a
+t=(»0xf »0xf0); taskset "${t[$1]}" a
+t=(0-3 4-7); taskset -c "${#t[@]}" a
+t[0]=»0-3; t[1]=»4-7; taskset -c "${t[$1]}" a
+t+=(»0-3); t+=(»4-7); for c in "${t[@]}"; do taskset -c $c a; done
+declare -A t; t[ci]=»0-3; t["web"]="»4-7"; t[$x]=»8; taskset -c "${t[$1]}" a
+declare -A c; c[cpus]=»0-3; c[jobs]=4; taskset -c "${c[cpus]}" make -j "${c[jobs]}"
+declare -A c=([jobs]=4 [mem]=8); taskset -c "${c[cpus]}" make
+declare -A c=([cpus]=»0-3 [name]=web [jobs]=4); taskset -c "${c['cpus']}" make
+read -ra t <<< "»0-3 4-7"; taskset -c ${t[$1]} a
+IFS=: read -r name cpus jobs <<< "web:»0-3:4"; taskset -c $cpus make -j $jobs
+rows=("a »0-3 4" "b »4-7 8"); for r in "${rows[@]}"; do read n c j <<< "$r"; taskset -c $c a; done
+printf '%s\n' »0-3 »4-7 | while read -r c; do taskset -c $c a; done
+mapfile -t t < <(printf '%s\n' »0-3 »4-7); taskset -c ${t[$1]} a
+while read -r c; do taskset -c $c a; done < <(hosttune get ci)
 """.strip().splitlines()
 
 # `== name` starts a scenario, and `-- name` another file of the same one.
@@ -602,6 +717,241 @@ taskset -c $CI_CPUS make
 -- lanes.sh
 CI_CPUS=»4-15
 OTHER=0-3
+== rows.sh
+while read -r name cpus port; do
+  for try in 1 2; do taskset -c "$cpus" serve "$name" "$port"; done
+done <<EOF
+# name cpus port
+web    »0-3  8080
+ci     »4-7  8081
+old    8-9  8082  # hosttune: allow
+EOF
+while read -r name port; do taskset -c "$name" a; done <<EOF
+web 8080
+EOF
+cat <<'EOF' | while IFS='|' read -r gpu watts; do
+0|»300
+EOF
+  nvidia-smi -i $gpu -pl $watts
+done
+mapfile -t sets <<-EOF
+	»0-3
+	»4-7
+	EOF
+numactl -C "${sets[$1]}" a
+TABLE=$(cat <<EOF
+0 »0-3
+EOF
+)
+read -r -d '' MORE <<EOF
+1 »4-7
+EOF
+declare -A by_rank
+while read -r -u 3 rank list; do by_rank[$rank]=$list; done 3<<< "$TABLE"
+echo "$MORE" | while read -r rank other; do taskset -c $other a; done
+taskset -c "${by_rank[$1]}" a
+words=($(cat <<EOF
+»8 »9
+EOF
+))
+taskset -c ${words[$1]} a
+== suite.sh
+export CPUS=»0-3
+bash -x ./steps/one.sh
+export CPUS=»4-7
+"$(dirname "$0")/steps/one.sh" --quick
+CPUS=»8 timeout 60 sh -o errexit steps/one.sh
+ssh box "cd app; CPUS=»9 bash ./steps/server.sh"
+export CPUS=10  # hosttune: allow
+./steps/one.sh
+export CPUS=11
+sudo ./steps/one.sh
+cat steps/one.sh; cp steps/one.sh /tmp; bash -n steps/one.sh; echo ./steps/one.sh
+CPUS=$(hosttune get ci) ./steps/one.sh
+-- steps/one.sh
+./server.sh
+-- steps/server.sh
+CPUS=${CPUS:-»12}
+taskset -c "$CPUS" server
+-- stranger.sh
+export CPUS=0-3
+./other/one.sh
+-- other/one.sh
+true
+== not-exported.sh
+CPUS=0-3
+export OWN=0-3 REPLACED=0-3 RENAMED=»4 KEPT=5
+n=0; export n; n=$((n + 1))
+./middle.sh
+export LATE=0-3
+-- middle.sh
+REPLACED=$(hosttune get ci)
+KEPT=»6
+NEW=$RENAMED ./pin.sh
+./not-exported.sh
+-- pin.sh
+OWN=$(hosttune get ci)
+for c in "$CPUS" ; do taskset -c $c a; done
+taskset -c $OWN a; taskset -c $REPLACED a; taskset -c $LATE a; taskset -c $n a
+taskset -c $NEW a; taskset -c $KEPT a
+== sourcing.sh
+EARLY=»0
+. ./lib.sh
+LATER=»1
+set -a
+. ./values.env
+for step in a.sh b.sh; do bash "$step"; done
+-- lib.sh
+taskset -c $EARLY a
+pin() { taskset -c $LATER "$@"; }
+-- values.env
+SHARED=»2
+-- b.sh
+taskset -c $SHARED a
+== .github/workflows/bench.yml
+jobs:
+  a:
+    env: {CPUS: »0-3}
+    steps: [{run: ./ci/bench.sh}]
+  b:
+    env: {CPUS: 4-7}
+    steps: [{run: ./tools/bench.sh}]
+-- ci/bench.sh
+taskset -c $CPUS a; taskset -c $PRIVATE a
+-- tools/bench.sh
+true
+-- Makefile
+export CPUS = »8
+PRIVATE = 9
+bench:
+	ci/bench.sh
+-- bench.service
+[Service]
+Environment=CPUS=»10
+ExecStart=/opt/app/ci/bench.sh
+== vm.xml
+<?xml version="1.0"?>
+<domain type="kvm">
+  <vcpu placement="static" cpuset="»1-4,^3" current="1">2</vcpu>
+  <cputune>
+    <vcpupin vcpu="0" cpuset="»6"/><vcpupin cpuset='»7' vcpu='1'/>
+    <!-- <vcpupin vcpu="2" cpuset="8"/>
+         <vcpupin vcpu="3" cpuset="9"/> -->
+    <emulatorpin
+        cpuset = "»0-1"/>
+    <iothreadpin iothread="1" cpuset="2"/> <!-- hosttune: allow -->
+    <vcpusched vcpus="0-1" scheduler="fifo" priority="1"/>
+  </cputune>
+  <numatune><memory mode="strict" nodeset="0"/></numatune>
+  <cpu><numa><cell id="0" cpus="0-1" memory="4"/></numa></cpu>
+</domain>
+-- pom.xml
+<project><job cpuset="0-3"/></project>
+-- vm.xml.j2
+{% for n in vcpus %}
+<vcpupin vcpu='{{ n }}' cpuset='{{ n + 4 }}'/>
+{% endfor %}
+<emulatorpin cpuset='{{ host | default("»0-1") }}'/>
+-- define.sh
+virsh define /dev/stdin <<EOF
+<domain><vcpu cpuset='»4-7'>4</vcpu></domain>
+EOF
+== lxc/web/config
+# lxc.cgroup.cpuset.cpus = 0-3
+lxc.uts.name = web
+lxc.cgroup.cpuset.cpus = »0,1
+lxc.cgroup2.cpuset.mems = 0
+lxc.cgroup2.cpu.max = 200000 100000
+-- qemu-server/100.conf
+affinity: »0-3
+cores: 4
+numa0: cpus=0-3,hostnodes=0
+-- profile.yaml
+config:
+  limits.cpu: »0-3
+  raw.lxc: |
+    lxc.apparmor.profile = unconfined
+    lxc.cgroup2.cpuset.cpus = »4-7
+-- quota.yaml
+hard: {limits.cpu: "4"}
+-- edit.sh
+incus profile edit ci <<EOF
+config: {limits.cpu: "»1,3"}
+EOF
+== 99-power.rules
+# RUN+="/usr/bin/nvidia-smi -pl 300"
+ACTION=="add", DRIVER=="nvidia", \
+  RUN+="/usr/bin/nvidia-smi -pl »250"
+SUBSYSTEM=="hwmon", ATTR{power1_cap}=="300000000", ATTR{power1_cap}="»150000000"
+SUBSYSTEM=="hwmon", ATTR{power1_cap}="$attr{power1_cap_max}"
+KERNEL=="cpu[0-9]*", ATTR{cpufreq/scaling_max_freq}="»2400000", ATTR{cpufreq/boost}="»0"
+KERNEL=="cpu0", RUN{program}+="/bin/sh -c \"echo »2400000 > /sys%p/cpufreq/scaling_max_freq\""
+KERNEL=="cpu0", RUN-="/usr/bin/nvidia-smi -pl 250", ENV{NOTE}="taskset -c 0 a"
+KERNEL=="cpu0", RUN+="/bin/chmod 666 /sys%p/cpufreq/scaling_max_freq"
+-- Make.rules
+all:
+	taskset -c »0 make
+-- install.sh
+echo 'ACTION=="add", ATTR{power1_cap}="»150000000"' | sudo tee /etc/udev/rules.d/gpu.rules
+== quiet/tuned.conf
+[main]
+summary=boost=0 and isolated_cores=2-5
+include=balanced
+[variables]
+include=/etc/tuned/quiet-variables.conf
+housekeeping = »0-1
+unused = 0-3
+mask=${f:cpulist2hex:»6-7}
+[slow]
+type=cpu
+devices=»cpu2, cpu3
+governor=powersave
+force_latency=1
+max_perf_pct=»60  # quiet
+no_turbo=»1
+;boost=0
+[disk]
+devices=sda
+[scheduler]
+isolated_cores=${lane}
+default_irq_smp_affinity=calc
+group.web=0:f:2:»0xf0:nginx
+group.any=0:f:2:*:rcu
+cgroup.web=»4,5
+[systemd]
+cpu_affinity=${housekeeping}
+[irqbalance]
+banned_cpus=${f:calc_isolated_cores:1}
+[sysfs]
+/sys/devices/system/cpu/cpu*/cpufreq/scaling_max_freq = »2400000
+/sys/kernel/mm/ksm/run=1
+[bootloader]
+cmdline_a=+isolcpus=»2-5 nohz=on rcu_nocbs=${lane}
+-- quiet-variables.conf
+lane=»2-5
+-- realtime-variables.conf
+# The cores to isolate.
+isolated_cores=»3
+-- only-boost/tuned.conf
+[cpu]
+boost=»0
+-- game.conf
+[cpu]
+boost=1
+affinity=2
+-- operator.yaml
+profile:
+  - data: |
+      [main]
+      include=openshift-node
+      [scheduler]
+      isolated_cores=»2-3
+== tmpfiles.d/clock.conf
+w /sys/devices/system/cpu/intel_pstate/no_turbo - - - - »1
+w /sys/kernel/mm/ksm/run - - - - 1
+-- sysfs.conf
+devices/system/cpu/cpu0/cpufreq/scaling_max_freq = »2400000
+mode devices/system/cpu/cpufreq/boost = 0
 """
 
 

@@ -2,7 +2,19 @@
 
 from collections.abc import Callable
 
-from hosttune.lint.formats import dockerfile, env, make, script, toml, unit, yaml
+from hosttune.lint.formats import (
+    dockerfile,
+    env,
+    guests,
+    make,
+    script,
+    sysfs,
+    toml,
+    tuned,
+    udev,
+    unit,
+    yaml,
+)
 from hosttune.lint.kinds import Kind
 from hosttune.lint.scan import Document, Scan
 from hosttune.lint.text import Text
@@ -17,11 +29,16 @@ READERS: dict[Kind, Callable[[Text, Scope, Scan], None]] = {
     Kind.YAML: yaml.read,
     Kind.TOML: toml.read,
     Kind.UNIT: unit.read,
+    Kind.LIBVIRT: guests.read_libvirt,
+    Kind.GUEST: guests.read_config,
+    Kind.UDEV: udev.read,
+    Kind.TUNED: tuned.read,
+    Kind.SYSFS: sysfs.read,
 }
 
 
-def scan_file(path: str, kind: Kind, content: str) -> Scan:
-    scan = Scan(Scope(path), mentions_llama="llama" in content)
+def scan_file(path: str, kind: Kind, content: str, *, notes_calls: bool = False) -> Scan:
+    scan = Scan(Scope(path), mentions_llama="llama" in content, calls=[] if notes_calls else None)
     scan.queued.append(Document(kind, Text.at(content), scan.root))
     while scan.queued:
         document = scan.queued.popleft()

@@ -8,7 +8,7 @@ from hosttune.lint.formats import arrays, script
 from hosttune.lint.scan import Scan
 from hosttune.lint.shell import split_commands
 from hosttune.lint.text import Text
-from hosttune.lint.variables import Scope
+from hosttune.lint.variables import EVERY_NAME, Scope
 
 _INSTRUCTION = re.compile(
     r"\s*(?:ONBUILD\s+)?(?:HEALTHCHECK\s+(?:--\S+\s+)*)?(\w+)\s+(?:--\S+\s+)*", re.IGNORECASE
@@ -21,6 +21,7 @@ def read(text: Text, scope: Scope, scan: Scan) -> None:
     for keyword, arguments, heredoc in _instructions(text):
         if keyword in ("ARG", "ENV"):
             _read_variables(arguments, scope, scan)
+            scope.traits.exported.add(EVERY_NAME)
         elif keyword == "COPY" and heredoc:
             read_written(arguments.split(r"\s")[-1], heredoc, scope, scan)
         elif keyword not in ("RUN", "CMD", "ENTRYPOINT"):

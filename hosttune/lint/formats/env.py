@@ -8,7 +8,7 @@ from hosttune.lint.text import Text
 from hosttune.lint.variables import Scope
 
 _ENTRY = re.compile(
-    r"""^[ \t]*(?:(?:export[ \t]+)?(?P<name>[\w.]+)[ \t]*=[ \t]*"""
+    r"""^[ \t]*(?:(?P<export>export[ \t]+)?(?P<name>[\w.]+)[ \t]*=[ \t]*"""
     r"""(?:"(?P<double>[^"\\]*(?:\\[\s\S][^"\\]*)*)"|'(?P<single>[^']*)'|(?P<bare>.*))"""
     r"""|(?P<other>[^#\s].*))""",
     re.MULTILINE,
@@ -23,4 +23,6 @@ def read(text: Text, scope: Scope, scan: Scan) -> None:
             continue
         if entry.lastgroup == "bare":
             value = value.split(r"(?:^|\s)#")[0]
+        if entry["export"]:
+            scope.traits.exported.add(entry["name"])
         scan.declare(entry["name"], value, scope, overrides=True)

@@ -6,7 +6,7 @@ from hosttune.lint.formats import script
 from hosttune.lint.kinds import Kind
 from hosttune.lint.scan import Scan
 from hosttune.lint.text import Text
-from hosttune.lint.variables import Scope
+from hosttune.lint.variables import EVERY_NAME, Scope
 
 # A variable may follow a target and a colon, and then it holds for that target only.
 _VARIABLE = re.compile(
@@ -27,11 +27,15 @@ def read(text: Text, scope: Scope, scan: Scan) -> None:
                 scan.included.update(directive[2].split())
         elif variable := _VARIABLE.fullmatch(code.chars):
             name, operator, value = variable[1], variable[2], code.group(variable, 3)
+            if re.search(r"\bexport ", code.chars[: variable.start(1)]):
+                scope.traits.exported.add(name)
             if operator == "!":
                 scan.embed(Kind.SHELL, value, scope)
             else:
                 for_all = not branches and ":" not in code.chars[: variable.start(1)]
                 scan.declare(name, value, scope, overrides=for_all and operator not in ("?", "+"))
+        elif exports := re.fullmatch(r"export\b([\w ]*)|\.EXPORT_ALL_VARIABLES ?:()", code.chars):
+            scope.traits.exported.update((exports[1] or "").split() or [EVERY_NAME])
         elif rule := re.match(r"[^\s:;]+ ?:[^;]*;", code.chars):
             _read_recipe(code.cut(rule.end()), scope, scan)
         else:  # This may be the body of a `define`, or a `$(shell ...)`.

@@ -6,7 +6,7 @@ from hosttune.lint.formats import script
 from hosttune.lint.scan import Scan, Use
 from hosttune.lint.settings import NAMES
 from hosttune.lint.text import Text
-from hosttune.lint.variables import Scope
+from hosttune.lint.variables import EVERY_NAME, Scope
 from hosttune.machine import unit_sources
 
 _PREFIXES = re.compile(rf"[{re.escape(unit_sources.COMMAND_PREFIXES)}]*(?=[\w/])")
@@ -14,6 +14,8 @@ _VARIABLE = re.compile(r""""(\w+)=([^"]*)"|'(\w+)=([^']*)'|(?<!\S)(\w+)=("[^"]*"
 
 
 def read(text: Text, scope: Scope, scan: Scan) -> None:
+    if not scope.parent:
+        scope.traits.exported.add(EVERY_NAME)
     for assignment in unit_sources.assignments_in(text.chars):
         key = assignment["key"]
         value = text.group(assignment, "value").replace(unit_sources.CONTINUATION, " ")

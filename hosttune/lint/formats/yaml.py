@@ -25,7 +25,8 @@ def read(text: Text, scope: Scope, scan: Scan) -> None:
     for document in documents:
         if isinstance(document, dict):
             if "version" in document and ("lanes" in document or "gpus" in document):
-                continue  # This is hosttune's own config, where such values belong.
+                scan.is_own_config = True  # Such values belong here.
+                continue
             if "services" in document:
                 scan.included.add("./.env")
             _declare_all(JINJA, document, scope)  # The file may hold Ansible variables.
@@ -98,6 +99,7 @@ def _read_variables(fields: dict[str, Node], scope: Scope, scan: Scan) -> None:
     for key, node in fields.items():
         if key in _ENVIRONMENTS:
             _declare_environment(node, scope)
+            scope.traits.exported.update(scope.variables)
         elif key == "vars":
             _declare_all(JINJA, node, scope)
         elif key == "set_fact":
