@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from hosttune.config.load import in_file_order, load_config
 from hosttune.control import Context, Inquiry
-from hosttune.engine.inputs import known_topology, resolve_on, review
+from hosttune.engine.inputs import in_force, known_topology, resolve_on, review
 from hosttune.engine.store import Store
 from hosttune.errors import Incomplete, Refused
 from hosttune.findings import Skipped
@@ -20,7 +20,7 @@ from hosttune.machine.processes import Processes
 from hosttune.machine.side_by_side import side_by_side
 from hosttune.machine.unit_sources import UnitSources
 from hosttune.settings.cpufreq.config import clocks
-from hosttune.settings.nvidia.config import gpu_configs
+from hosttune.settings.gpus.config import gpu_configs
 from hosttune.tenants.matching import Matcher
 from hosttune.tenants.units import Units
 
@@ -40,7 +40,8 @@ class Exam:
         self.config_path = os.path.abspath(config_path)
         self.store = Store(machine)
         self.ledger = self.store.ledger
-        self.config = load_config(config_path, self.ledger.header.validated)
+        config = load_config(config_path, self.ledger.header.validated)
+        self.config = in_force(machine, config, self.ledger)
         self.topology = known_topology(machine, self.ledger)
         self._layout: Layout | Unplaceable
         refusals = [*review(Inquiry(machine, self.config, (), self.topology, self.ledger)).refusals]
@@ -112,7 +113,7 @@ class Exam:
 
     @property
     def sets_power_limits(self) -> bool:
-        return any(gpu.power_limit for gpu in gpu_configs(self.config))
+        return any(gpu.limits for gpu in gpu_configs(self.config))
 
     @cached_property
     def sources(self) -> UnitSources:

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from hosttune.engine.fights import is_fought
+from hosttune.engine.fights import is_fought, rival_pids
 from hosttune.engine.pause import Pause
 from hosttune.kinds import KINDS, LANE_KINDS, load_all
 from hosttune.ledger import Ledger
@@ -59,6 +59,12 @@ class _Figures:
             "fights", "Settings that are undone again and again.", ["kind", "lane"], zeros | fought
         )
         yield _family(
+            "fight_writer_pid",
+            "The last known writer in a fight. It is 0 where several such processes wrote.",
+            ["kind", "lane", "command", "unit"],
+            rival_pids(ledger, self.now),
+        )
+        yield _family(
             "lane_cpus", "Online CPUs.", ["lane"], {(n,): len(ln.cpus) for n, ln in lanes.items()}
         )
         yield _family(
@@ -67,6 +73,9 @@ class _Figures:
         for gauge in (gauge for kind in load_all() for gauge in kind.gauges(ledger)):
             values = {(lane,): value for lane, value in gauge.by_lane.items()}
             yield _family(gauge.name, gauge.help, ["lane"], values)
+        if profiles := ledger.header.profiles:
+            values = {(name,): name in ledger.header.profiles_on for name in profiles}
+            yield _family("profile_active", "1 for a profile that is on.", ["profile"], values)
         yield _family(
             "paused", "1 during a pause, a revert or a sweep.", [], {(): bool(self.pauses)}
         )

@@ -1,7 +1,7 @@
 """What a pass found and did, and its wording as lines."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from hosttune.change import (
     CONFIG,
@@ -19,6 +19,9 @@ from hosttune.change import (
 from hosttune.cpuset import EMPTY, CpuSet
 from hosttune.engine.pause import Pause
 from hosttune.errors import Exit, Level
+
+if TYPE_CHECKING:
+    from hosttune.profiles.moment import Moment
 
 Log = Callable[[Level, str], None]
 
@@ -57,9 +60,11 @@ class Line(NamedTuple):
         lane = f"{'released from ' * was_in_lane}lane {change.lane}, " if change.lane else ""
         why = lane + change.cause
         text = f"{self.subject}: {change.key.setting} {change.old} -> {change.new} ({why})"
+        text += f", undone by {change.by}" if change.by else ""
+        joint = ";" if change.by else ""
         if self.result is Result.FAILED:
-            return f"{text} failed: {self.detail}"
-        return f"{text} deferred: {self.detail}" if self.result is Result.DEFERRED else text
+            return f"{text}{joint} failed: {self.detail}"
+        return f"{text}{joint} deferred: {self.detail}" if self.result is Result.DEFERRED else text
 
 
 class Report:
@@ -68,6 +73,7 @@ class Report:
         self.pauses = pauses
         self.time = now
         self.kinds: frozenset[str] = frozenset()
+        self.moment: Moment | None = None  # where the profiles stand, if there are any
         self.wants_events = False
         self.nurseries: set[str] = set()
         self.saw_engine_enforce = False
@@ -110,7 +116,7 @@ def merged(lines: Iterable[Line]) -> list[Line]:
     for line in lines:
         change = line.change
         alike = (change.key.setting, change.subject, change.lane, change.old, change.new)
-        first = groups.setdefault(key := (*alike, change.cause, *line[1:]), line)
+        first = groups.setdefault(key := (*alike, change.cause, change.by, *line[1:]), line)
         groups[key] = first._replace(
             change=first.change._replace(cpus=first.change.cpus | change.cpus)
         )

@@ -5,6 +5,8 @@ from contextlib import AbstractContextManager
 from typing import NamedTuple, Protocol
 
 from hosttune.cpuset import EMPTY, CpuSet
+from hosttune.errors import Incomplete
+from hosttune.ledger import Actor
 from hosttune.topology import Card
 
 STATE_FOLDER = "/var/lib/hosttune"
@@ -14,6 +16,10 @@ BOOT_ID_PATH = "/proc/sys/kernel/random/boot_id"
 
 CPUS, MEMORY_NODES = "cpus", "memory_nodes"
 POWER_LIMIT, PERSISTENCE = "power_limit", "persistence"
+
+
+class NoGpuDriver(Incomplete):
+    """NVIDIA's driver is not even installed."""
 
 
 class Container(NamedTuple):
@@ -45,6 +51,11 @@ class Unit(NamedTuple):
     affinity: CpuSet = EMPTY  # the unit's own CPUAffinity= setting
     slice: str = ""  # where a service will start; empty while it is running
     memory_max: int = 0  # in bytes; 0 is no ceiling
+
+
+class Write(NamedTuple):
+    path: str
+    by: Actor
 
 
 class TextFiles(Protocol):
@@ -107,7 +118,40 @@ class Tasks(Protocol):
         """From now on, calls back from another thread when one of these cgroups gains a child."""
 
 
+class Resctrl(Protocol):
+    """Changes to the kernel's cache groups. They are read through `Files`."""
+
+    def lock(self) -> AbstractContextManager[None]:
+        """The lock that all tools share. Raises NoAnswer if another holds it for too long."""
+
+    def make_group(self, name: str) -> None: ...
+
+    def remove_group(self, name: str) -> None: ...
+
+    def write(self, group: str, file: str, text: str) -> None: ...
+
+
+class Watcher(Protocol):
+    """Other processes' writes to the kernel's files. Only `wait` may run beside another call."""
+
+    def watch(self, paths: Collection[str]) -> None:
+        """Adds the files that these paths name now. One that does not exist is left out."""
+
+    def unwatch(self, paths: Collection[str]) -> None: ...
+
+    def wait(self, seconds: float | None) -> None:
+        """Until there may be something to take."""
+
+    def interrupt(self) -> None:
+        """Ends the wait that is under way, or else the next."""
+
+    def take(self) -> Sequence[Write]:
+        """The writes since the last call. Those of one process to one file may come as one."""
+
+
 class Gpus(Protocol):
+    """NVIDIA's. The other vendors' are files: see hwmon_gpus.py."""
+
     def read(self, numbers: Collection[int] | None = None) -> Sequence[Card]: ...
 
     def write(self, settings: Mapping[int, Sequence[tuple[str, int]]]) -> Mapping[int, str]:
@@ -150,6 +194,12 @@ class Machine(Protocol):
 
     @property
     def tasks(self) -> Tasks: ...
+
+    @property
+    def resctrl(self) -> Resctrl: ...
+
+    @property
+    def watcher(self) -> Watcher: ...
 
     @property
     def gpus(self) -> Gpus: ...

@@ -22,6 +22,7 @@ from hosttune.machine.ports import BOOT_ID_PATH, LEDGER_PATH, Unit
 from hosttune.machine.recorded import RecordedMachine
 from hosttune.machine.sysfs import CPU, CPUFREQ
 from tests.fast.box import ROOT, Box, cli
+from tests.fast.hwmon_cards import radeon
 from tests.fast.machines import machine
 
 CONFIG = """\
@@ -200,6 +201,14 @@ def doctor(config_path, monkeypatch):
 
 # By check: what doctor must say it saw, and the change that makes it.
 FAULTS = {
+    "write-events": {},  # it gives only a note, which test_heal.py shows
+    "fight": {
+        "undone 5 times, and its writer is unknown": {
+            "entries": {
+                Key("gpus", "power_limit", "0"): Entry(undone=5, undone_at=time.time() + 300)
+            }
+        }
+    },
     "timer-running": {
         "is not installed": {"units": {TIMER: None}, "texts": NOT_INSTALLED},
         "is inactive": {"units": {TIMER: Unit(active_state="inactive")}},
@@ -319,6 +328,12 @@ FAULTS = {
         "power-profiles-daemon": rival("power-profiles-daemon.service"),
         "(auto-cpufreq.service)": rival("auto-cpufreq.service"),
         "snap.auto-cpufreq": rival("snap.auto-cpufreq.service.service"),
+        "LACT (lactd.service)": rival(
+            "lactd.service",
+            texts={"/etc/lact/config.yaml": "1002:744C-"},
+            files=radeon(highest=450),
+            edit=("  all:", "  amd:"),
+        ),
         "LACT": rival("lactd.service", texts={"/etc/lact/config.yaml": "gpus:\n  10DE:2B85-"}),
     },
     "rival-unit": {
@@ -707,6 +722,7 @@ def test_a_recording_skips_what_it_cannot_answer(box):
         "other-manager",
         *("pass-succeeded", "cgroup-v2", "docker-driver", "parent-slice", "isolated-cpus"),
         *("cap-cannot-bind", "runner-containers", "oversubscribed", "gpu-numa"),
+        *("write-events", "fight"),
     }
     assert all(check["reason"] for check in document["checks"] if check["status"] == "skipped")
     assert box.path.read_bytes() == before
@@ -715,6 +731,7 @@ def test_a_recording_skips_what_it_cannot_answer(box):
 def test_a_recording_of_hardware_alone_answers_for_the_hardware(tmp_path):
     box = Box(tmp_path, HARDWARE._replace(containers=None, units=None, gpus=None), CONFIG)
     passed = {"isolated-cpus", "cap-cannot-bind", "strangers", "other-manager"}
+    passed |= {"write-events", "fight"}
     assert statuses(box.json("doctor"), "passed") == passed
 
 
