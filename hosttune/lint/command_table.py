@@ -58,8 +58,12 @@ ROWS = [
         part=r"\bcpuset=((?:[^,]|,(?=[\d^]))+)",
     ),
     _option("qm pvesh", "set create", "-affinity --affinity", LIST, settings.GET),
-    Row("lxc incus", "set", settings.NAMES["limits.cpu"], "limits.cpu"),
+    Row("lxc incus", "set", settings.NAMES["limits.cpu"], "limits.cpu", until=""),
     Row("lxc-cgroup", "", settings.CPUSET_FILE, "cpuset.cpus"),
+    *(
+        Row("grubby", "", setting, "--args", part=rf"(?<![\w.]){name}=(\S+)")
+        for name, setting in settings.KERNEL_ARGUMENTS.items()
+    ),
     _option("nvidia-smi", "", "-pl --power-limit", *_WATTS),
     _option("nvidia-smi", "", "-lgc --lock-gpu-clocks", *_GPU_CLOCK),
     _option("nvidia-smi", "", "-lmc --lock-memory-clocks", *_GPU_CLOCK),

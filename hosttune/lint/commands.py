@@ -8,7 +8,7 @@ from hosttune.lint.calls import calls_in
 from hosttune.lint.clues import has_clue
 from hosttune.lint.kinds import CONFIGS, Kind, kind_of
 from hosttune.lint.scan import Scan, Use, Write
-from hosttune.lint.shell import Command
+from hosttune.lint.shell import Command, split_commands
 from hosttune.lint.text import BRACKETS, Text
 from hosttune.lint.tools import TOOLS, Words, program_name, uses_in
 from hosttune.lint.variables import Assignment, Scope
@@ -82,6 +82,8 @@ def read_command(command: Command, scope: Scope, scan: Scan, *, maybe_prose: boo
         scan.included.add(unwrapped[1].chars)
     elif program == "sed":
         _read_sed(unwrapped, scope, scan)
+    elif program == "virsh":
+        _read_virsh_scripts(command, unwrapped, scope, scan)
     if _takes_only_text(program, unwrapped):
         return
     words = _before_inner_text_program(words)
@@ -166,6 +168,13 @@ def _read_sed(words: Words, scope: Scope, scan: Scan) -> None:
         for word in words[1:]:
             if match := _SED_SUBSTITUTION.match(word.chars):
                 scan.embed(Kind.STRING, word.group(match, 2), scope)
+
+
+def _read_virsh_scripts(command: Command, words: Words, scope: Scope, scan: Scan) -> None:
+    """virsh also takes several commands at once, in one argument or on its input."""
+    for script in (words[-1], command.stdin or printed_by(command.piped_from)):
+        for inner in split_commands(script) if script else ():
+            scan.uses += TOOLS["virsh"](inner.words, scope)
 
 
 def printed_by(command: Command | None) -> Text | None:

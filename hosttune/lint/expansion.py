@@ -39,10 +39,12 @@ _REFERENCE = re.compile(
     rf"\$?\$(?:(?P<name>\w+)|(?P<braces>{BRACES})|(?P<parentheses>{PARENTHESES}))"
     rf"|(?P<jinja>(?=\{{\{{){BRACES})|(?P<backticks>`[^`]*`)"
 )
-_PARAMETER = re.compile(rf"(\w+)({BRACKETS})?(?::?\?.*|:?[-=](?P<fallback>.*))?")
+_PARAMETER = re.compile(rf"(\w+)({BRACKETS})?(?:(?<=@\]):[^-=?+].*|:?\?.*|:?[-=](?P<fallback>.*))?")
 _ECHO_FALLBACK = re.compile(r"""(?:\|\||^(?:shell )?)\s*(?:echo|printf)\s+(?:-n\s+)?([^|;]+)$""")
 _SEQ = re.compile(r"(?:shell )?seq (?:-s ?\S+ )?(\d+) (\d+)")
-_OTHER_UNIT = re.compile(r"\( *\$?\{?(\w+)\}?((?: *\* *1(?:000)+)+) *\)")
+_OTHER_UNIT = re.compile(r"\( *(?:\$\{?(?!\d))?(\w+)\}?((?: *\* *1(?:000)+)+) *\)")
+_LISTED_FILE = re.compile(r"""ls (?:-\w+ )*([^\s|]*/[^\s|]+)(?: +(?:2>|\|).*)?""")
+_FOUND_FILE = re.compile(r"""find (?:-L )?(\S+) (?:[^|]* )?-name ["']?([\w.]+)["']?(?: .*)?""")
 _JINJA_DEFAULT = re.compile(r"(?:default|d)\(\s*('[^']*'|\"[^\"]*\"|[\w.]+)")
 _JINJA_KEEPS_VALUE = re.compile(r"(?:quote|string|int|trim|join|mandatory)\b")
 
@@ -140,6 +142,11 @@ class Expander:
             for value in self._term(inner.group(match, 1), match[1], scope):
                 if value.chars.isdigit():
                     yield value._replace(chars=value.chars + "0" * match[2].count("0"))
+        elif match := _LISTED_FILE.fullmatch(inner.chars):
+            yield from self.values(inner.group(match, 1).replace('"'), scope)
+        elif match := _FOUND_FILE.fullmatch(inner.chars):
+            for folder in self.values(inner.group(match, 1).replace('"'), scope):
+                yield folder._replace(chars=f"{folder.chars.rstrip('/')}/{UNKNOWN}/{match[2]}")
         elif match := _ECHO_FALLBACK.search(inner.chars):
             yield from self.values(inner.group(match, 1).unquote(), scope)
 

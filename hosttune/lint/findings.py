@@ -8,7 +8,7 @@ from hosttune.cpuset import CpuSet
 from hosttune.errors import Place, quoted
 from hosttune.layout.model import Lane
 from hosttune.lint.kinds import Kind, kind_of
-from hosttune.lint.settings import Setting
+from hosttune.lint.settings import BY_THE_CLOCK, OF_A_PROFILE, Setting
 
 
 class Finding(NamedTuple):
@@ -20,6 +20,7 @@ class Finding(NamedTuple):
     variable: str
     used_at: Place
     cpus: CpuSet  # the CPUs that the value names, or that the cap is set on
+    scheduled: bool  # True if cron sets it at certain hours or on certain days.
 
     def landing(self, lanes: Sequence[Lane]) -> list[tuple[Lane | None, CpuSet]]:
         """Splits the finding's CPUs by lane. Those in no lane come last, under None."""
@@ -49,5 +50,7 @@ class Finding(NamedTuple):
         lane = landing[0][0] if len(landing) == 1 else None
         name = lane.name if lane else "LANE"
         fix = self.setting.fix.format(lane=name, slice=slice_name(name))
+        if self.scheduled and self.setting.fix in OF_A_PROFILE:
+            fix += f", {BY_THE_CLOCK}"
         # make would expand $(...) to nothing, and an empty list means every CPU.
         return fix.replace("$(", "$(shell ") if kind_of(self.place.file, "") is Kind.MAKE else fix

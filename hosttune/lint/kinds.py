@@ -52,7 +52,7 @@ _SIGNS = [
     (kind, re.compile(pattern, re.MULTILINE))
     for kind, pattern in [
         (Kind.LIBVIRT, rf"\A\s*(?=<|\{{[%#])(?s:.*?){_LIBVIRT_ELEMENT}"),
-        (Kind.UDEV, r'\A[ \t]*(?:[A-Z]+(?:\{.*?\})? *[=!]=|(?:ATTR|RUN)\{.*?\} *\+?=) *"'),
+        (Kind.UDEV, r'\A(?:[A-Z]+\+?=".*\n)*[ \t]*[A-Z]+(?: *[=!]|\{[^{}]*\} *[=!+:]?)= *"'),
         (Kind.TUNED, rf"\A[ \t]*\[main\](?s:.*?)^[ \t]*\[(?:{_TUNED_PLUGINS})\]"),
         (Kind.TUNED, r"\A[ \t]*(?:\[\w+\](?s:.*?)^[ \t]*)?(?:isolated_cores|max_perf_pct) *="),
         (Kind.DOCKERFILE, r"\A(?:ARG .*\n)*(?i:FROM) +(?:--\S+ +)?\S+(?: +(?i:AS) +\S+)? *$"),

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator
 from functools import cached_property, partial
 
+from hosttune.lint.calls import IMPLIED_FILES
 from hosttune.lint.expansion import UNKNOWN, Expander
 from hosttune.lint.reader import Reader
 from hosttune.lint.scan import Scan
@@ -12,6 +13,7 @@ from hosttune.lint.source import Source
 from hosttune.lint.variables import Caller, Scope
 
 _ANSIBLE_VARIABLES = re.compile(r"/(?:defaults|vars|group_vars|host_vars)/")
+_MOST_FOLDERS = 8
 _AROUND_A_NAME = str.maketrans(dict.fromkeys("/\\\"'`()[]{}<>;&|=,:", " "))
 
 
@@ -83,10 +85,13 @@ class Links:
             return namesakes[beside]
         if written.endswith("/.env"):
             return None
-        ending = "/" + os.path.normpath(relative).lstrip("/")
-        fitting = [path for full, path in namesakes.items() if full.endswith(ending)]
-        candidates = fitting or [*namesakes.values()]
-        return candidates[0] if len(candidates) == 1 else None
+        # An installed copy's path, such as /opt/app/ci/run.sh, shares only its end with the file's.
+        parts = os.path.normpath(relative).strip("/").split("/")[-_MOST_FOLDERS:]
+        for first in range(len(parts)):
+            ending = "/" + "/".join(parts[first:])
+            if fitting := [path for full, path in namesakes.items() if full.endswith(ending)]:
+                return fitting[0] if len(fitting) == 1 else None
+        return None
 
     @cached_property
     def _by_name(self) -> dict[str, dict[str, str]]:
@@ -107,6 +112,7 @@ class Links:
 
     def _names_in(self, source: Source) -> list[str]:
         words = set(source.content.translate(_AROUND_A_NAME).split())
+        words.update(*(IMPLIED_FILES[word] for word in IMPLIED_FILES if word in words))
         return [word for word in words if word in self._by_name]
 
     @cached_property

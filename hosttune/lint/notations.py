@@ -48,8 +48,16 @@ def _list(text: str) -> CpuSet:
 
 def _libvirt_list(text: str) -> CpuSet:
     """libvirt takes a CPU out again with `^`."""
-    excluded = _list(",".join(re.findall(r"\^(\d+)", text)))
+    excluded = _list(",".join(re.findall(r"\^([\d-]+)", text)))
     return _list(text) - excluded
+
+
+def _tuned_list(text: str) -> CpuSet:
+    return _mask(text) if text.lower().startswith("0x") else _libvirt_list(text.replace("!", "^"))
+
+
+def _vfio_list(text: str) -> CpuSet:
+    return _mask(text[1:]) if text.startswith("M") else _list(text)
 
 
 def _mask(text: str) -> CpuSet:
@@ -96,9 +104,10 @@ LIST = Notation("core list", _NO_FRACTION + _LIST, _list)
 NUMACTL_LIST = Notation("core list", f"{_NO_FRACTION}!?{_LIST}", _list)
 LIST_PER_RANK = Notation("core list", r"\d[\d\s,|-]*", _list)
 OPEN_RANGE = Notation("core list", r"\d+(?:-\d*)?|-\d+", lambda text: CpuSet.parse(text))
-LIBVIRT_LIST = Notation("core list", _NO_FRACTION + _LIST.replace(",:", ",^:"), _libvirt_list)
-# vfio-isolate writes C before CPUs, and N before NUMA nodes.
-VFIO_LIST = Notation("core list", r"C?\d[\d,-]*(?<!-)", _list)
+LIBVIRT_LIST = Notation("core list", r"[{^]?\d(?:[\d\s,^{}-]|\.\.)*(?<![.^-])", _libvirt_list)
+TUNED_LIST = Notation("core list", r"[!^]?\d[\d\s,!^-]*(?<![!^-])|0x[\da-f,]+", _tuned_list)
+# vfio-isolate writes C before CPUs, M before a mask, and N before NUMA nodes.
+VFIO_LIST = Notation("core list", rf"C?\d[\d,-]*(?<!-)|(?-i:M){_MASK}", _vfio_list)
 # To LXD and Incus, `4` is four CPUs and `4-4` is CPU 4.
 LIST_OR_COUNT = Notation("core list", r"\d+(?:[,-] ?\d+)+", _list, lone_number_is_count=True)
 # `cpu[2-5]` names some CPUs, but `cpu[0-9]` is how people write all of them.
@@ -115,8 +124,8 @@ PLACES = Notation("core list", r"[!{\s]*\d[\d\s,:{}!\\-]*", _places)
 PROCLIST = Notation("core list", r"[^\[]*proclist\s*=\s*\[[\s{]*\d[\d\s,:{}-]*\].*", _proclist)
 # 2147483647 is the kernel's value for no limit, so writing it sets no cap.
 FREQUENCY = Notation("frequency cap", r"(?!2147483647$)\d[\d.\s]*(?:[kmgt](?:hz)?|hz)?")
-WATTS = Notation("GPU power limit", r"\d[\d.\s]*w?")
-# Writing 0 gives the card its default.
+# A limit of 0 gives the card its default.
+WATTS = Notation("GPU power limit", r"(?!0$)\d[\d.\s]*w?")
 MICROWATTS = Notation("GPU power limit", r"[1-9][\d\s]*")
 GPU_CLOCK = Notation("GPU clock", r"[1-9][\d,\s]*|0,[1-9]\d*")
 # A floor below 1 GHz is usually the hardware's own, which scripts write to lift a floor.

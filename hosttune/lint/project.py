@@ -16,7 +16,8 @@ from hosttune.lint.reader import Reader
 from hosttune.lint.scan import Scan, Use
 from hosttune.lint.source import Source
 
-_NAMED_VARIABLE = re.compile(r"\$(?:\{|\(\( *)?[A-Za-z_]")
+_CALLED = (Kind.SHELL, Kind.MAKE, Kind.YAML)
+_NAMED_VARIABLE = re.compile(r"\$(?:\{|\(\( *)?[A-Za-z_]|\$\(\w+\)")
 
 
 class Report(NamedTuple):
@@ -61,7 +62,7 @@ class _Project:
             source, scan = scanned
             if scan.uses or scan.writes:
                 scan.root.imports += self._links.imports(source, scan)
-                if source.kind is Kind.SHELL and _takes_variables(scan):
+                if source.kind in _CALLED and _takes_variables(scan):
                     scan.root.callers = self._links.callers(path)
                 self._reader.attempt(path, lambda: self._collect(source, scan, found))
         return [*found.values()]
@@ -102,7 +103,8 @@ class _Project:
             if not home.allows(value.offset):
                 place, used_at = home.place(value.offset), source.place(use.value.start)
                 cpus = use.setting.notation.cpus(value.chars) if capped is None else capped
-                yield Finding(place, use.setting, value.chars, value.variable, used_at, cpus)
+                timed = source.is_timed_job(use.value.start)
+                yield Finding(place, use.setting, value.chars, value.variable, used_at, cpus, timed)
 
 
 def _takes_variables(scan: Scan) -> bool:

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from hosttune.lint import notations
-from hosttune.lint.notations import LIST, Notation
+from hosttune.lint.notations import LIST, TUNED_LIST, Notation
 
 
 class Setting(NamedTuple):
@@ -36,6 +36,10 @@ CAP = "set `max_frequency` on the lane in the config"
 UNIT = "use Slice={slice}, or name the unit under the lane's `units` in the config"
 CONTAINERS = "name the container under the lane's `containers` in the config"
 CGROUP_PARENT = "set `cgroup_parent` to {slice}"
+CAP_OR_GOVERNOR = "set `max_frequency` or `governor` on the lane in the config"
+# A profile can override the settings that these name.
+OF_A_PROFILE = {CAP, FLOOR, BOOST, GOVERNOR, CAP_OR_GOVERNOR, POWER_LIMIT}
+BY_THE_CLOCK = "under `profiles` if it is only for some hours"
 
 CPUSET_OPTION = Setting(
     "--cpuset-cpus",
@@ -94,17 +98,17 @@ LIBVIRT_ELEMENTS = _named(
 )
 
 TUNED_KEYS = {
-    **_named(LIST, EXCLUSIVE, "isolated_cores", "no_balance_cores", "cpu_affinity", "banned_cpus"),
-    **_named(LIST, EXCLUSIVE, "default_irq_smp_affinity"),
-    **_named(LIST, INTERRUPTS, "affinity"),
+    **_named(TUNED_LIST, EXCLUSIVE, "isolated_cores", "no_balance_cores", "cpu_affinity"),
+    **_named(TUNED_LIST, EXCLUSIVE, "banned_cpus", "default_irq_smp_affinity"),
+    **_named(TUNED_LIST, INTERRUPTS, "affinity"),
     **_named(notations.NAMED_CPUS, GOVERNOR, "devices"),
     **_named(notations.PERCENT_CAP, CAP, "max_perf_pct"),
     **_named(notations.PERCENT_FLOOR, FLOOR, "min_perf_pct"),
     **_named(notations.SWITCH, BOOST, "no_turbo", "boost"),
 }
 TUNED_GROUP = Setting("a tuned scheduler group", notations.KERNEL_MASK, UNIT)
-TUNED_CGROUP = Setting("a tuned cgroup", LIST, UNIT)
-TUNED_FUNCTION = Setting("a tuned cpulist function", LIST, EXCLUSIVE)
+TUNED_CGROUP = Setting("a tuned cgroup", TUNED_LIST, UNIT)
+TUNED_FUNCTION = Setting("a tuned cpulist function", TUNED_LIST, EXCLUSIVE)
 
 KERNEL_ARGUMENTS = {
     **_named(notations.FLAGGED_LIST, EXCLUSIVE, "isolcpus"),

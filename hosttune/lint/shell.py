@@ -26,7 +26,7 @@ _EXPANSION = rf"\${BRACES}|(?=\{{\{{){BRACES}|\$(?=\(\(){PARENTHESES}"
 _BARE_PIECE = re.compile(rf"""{_PLAIN}|{_EXPANSION}|\$[('"]|\\.?|['"`${{]""", re.DOTALL)
 _QUOTED_PIECE = re.compile(rf"""[^"`$\\]+|{_EXPANSION}|\$\(|\\.?|.""", re.DOTALL)
 _PROCESS_FOLLOWS = re.compile(r"[ \t]+<\(")
-_ARRAY_NAME = re.compile(r"(\w+)\+?=")
+_ARRAY_NAME = re.compile(r"(\w+)(\+?)=")
 
 
 @dataclass(slots=True)
@@ -37,6 +37,7 @@ class Command:
     piped_from: "Command | None" = None
     conditional: bool = False  # True if the command follows && or ||, and so may not run.
     array: str = ""  # the name of an array, if the words are its items
+    appends: bool = False  # True if they are added to the array's earlier items.
 
 
 def split_commands(text: Text) -> list[Command]:
@@ -90,7 +91,7 @@ class _Lexer:
             if array := _ARRAY_NAME.fullmatch(command.words[-1].chars):
                 if len(command.words) > 1:  # `declare -A sets=(` also says what the array is.
                     self._finish(Command([*command.words[:-1], command.words[-1].group(array, 1)]))
-                return Command(array=array[1] if operator == "(" else "")
+                return Command(array=array[1] if operator == "(" else "", appends=bool(array[2]))
             if operator != "(" and command.words[0].chars != "function":
                 command.words.insert(-1, Text.at("function", command.words[-1].start))
         self._finish(command)

@@ -6,6 +6,7 @@ An array's entries are kept as variables. `sets` has all that a computed subscri
 
 import re
 from collections.abc import Iterator, Sequence
+from fnmatch import fnmatchcase
 from itertools import chain, dropwhile, islice
 
 from hosttune.lint.notations import LIST
@@ -33,7 +34,34 @@ def entries(name: str, subscript: str, position: int, scope: Scope) -> Iterator[
         # In an array with numbers for keys, a word is the name of a variable.
         if first or name in scope.traits.associative:
             return chain(first, own, scope.lookup(f"{name}[?]", position))
+    elif (keys := _keys_like(name, subscript, scope)) is not None:
+        return chain.from_iterable(scope.lookup(f"{name}[{key}]", position) for key in (*keys, "?"))
     return scope.lookup(name, position)
+
+
+def _keys_like(name: str, subscript: str, scope: Scope) -> list[str] | None:
+    """The keys that a subscript such as `[$job,cpus]` can reach. None if it can reach them all."""
+    spelled = re.split(r"\$\w+|\$\{\w+\}", subscript[1:-1].replace('"', ""))
+    keys = scope.traits.subscripts.get(name, [])
+    if name not in scope.traits.associative or len(keys) >= MOST_ENTRIES:
+        return None
+    if not re.fullmatch(r"[\w.,:-]+", "".join(spelled)):
+        return None
+    pattern = "*".join(spelled)
+    return [key for key in keys if fnmatchcase(key, pattern)]
+
+
+def note_entry(variable: str, scope: Scope) -> None:
+    name, is_entry, subscript = variable.partition("[")
+    if is_entry:
+        known = scope.traits.subscripts.setdefault(name, [])
+        if len(known) < MOST_ENTRIES and subscript[:-1] not in known:
+            known.append(subscript[:-1])
+
+
+def variables_of(name: str, scope: Scope) -> list[str]:
+    """The name, and those of its entries if it is an array."""
+    return [name, *(f"{name}[{key}]" for key in scope.traits.subscripts.get(name, ()))]
 
 
 def one_entry(name: str, subscript: str, value: Text) -> Values:

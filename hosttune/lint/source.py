@@ -14,6 +14,8 @@ from hosttune.lint.limits import OverLimit
 
 _ALLOW = re.compile(r"(?:#|<!--)[ \t]*hosttune:[ \t]*allow(?!\w|-(?!->))", re.IGNORECASE)
 _BASE64_LINE = re.compile(r"^[A-Za-z0-9+/]{60,}", re.MULTILINE)
+# A job that runs in every hour of every day only holds a value, and switches nothing.
+_TIMED_JOB = re.compile(r"[ \t]*[\d*][\d*/,-]*(?!(?:[ \t]+\*){4})(?:[ \t]+[\d*][\d*/,-]*){2}[ \t]")
 _YAML_BLOCK = re.compile(r"([ -]*)(?:\S+: +)?[|>][-+\d]*")
 
 
@@ -46,6 +48,10 @@ class Source:
     def place(self, offset: int) -> Place:
         line = bisect_right(self._line_starts, offset)
         return Place(self.path, line, offset - self._line_starts[line - 1] + 1)
+
+    def is_timed_job(self, offset: int) -> bool:
+        start = self._line_starts[self.place(offset).line - 1]
+        return _TIMED_JOB.match(self.content, start, start + 200) is not None
 
     def allows(self, offset: int) -> bool:
         return self.place(offset).line - 1 in self._allowed_lines

@@ -150,8 +150,7 @@ def _cpufreq_set(words: Words, scope: Scope) -> Iterator[Use]:
 def _frequency_set(name: str, values: Mapping[str, Text], scope: Scope) -> Iterator[Use]:
     cpus = None
     if "c" in values:
-        fix = "set `max_frequency` or `governor` on the lane in the config"
-        cpus = Use(Setting(name, notations.LIST, fix), values["c"], scope)
+        cpus = Use(Setting(name, notations.LIST, settings.CAP_OR_GOVERNOR), values["c"], scope)
     if "d" in values:
         yield Use(Setting(name, notations.FLOOR, settings.FLOOR), values["d"], scope)
     if cap := values.get("u") or values.get("f"):

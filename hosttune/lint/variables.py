@@ -13,6 +13,8 @@ DECLARED = -1
 # This prefix keeps a template's variables apart from shell variables of the same name.
 JINJA = "jinja:"
 EVERY_NAME = "*"
+# The folder that a script has changed to is kept as a variable, under a name that none can have.
+FOLDER = "."
 
 
 @dataclass(slots=True)
@@ -52,6 +54,7 @@ class Traits:
     counters: set[str] = field(default_factory=set)
     exported: set[str] = field(default_factory=set)
     associative: set[str] = field(default_factory=set)  # arrays whose keys are words
+    subscripts: dict[str, list[str]] = field(default_factory=dict)  # those of each array
 
 
 @dataclass(eq=False, slots=True)

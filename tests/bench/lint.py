@@ -38,6 +38,10 @@ LONG_LINES = {
     "nested.yml": ("cpuset: ", "["),
     "recipe.mk": ("all: ; taskset ", "$(A) b: "),
     "exec.service": ("ExecStart=/bin/taskset ", "-c argument "),
+    "table.sh": ("taskset -c ${t[$1]} a; ", "t[$k]=1; t=(1 2); read t; "),
+    "guest.xml": ("<domain>", "<vcpupin vcpu='0' a "),
+    "clock.rules": ('KERNEL=="cpu0"', ', ATTR{a}="1", RUN+="a b"'),
+    "tuned.conf": ("[cpu]\nboost=", "${f:cpulist_invert:"),
 }
 
 

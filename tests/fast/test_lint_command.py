@@ -3,6 +3,7 @@
 import json
 import os
 import random
+import re
 import shlex
 import shutil
 import subprocess
@@ -108,11 +109,82 @@ def test_a_file_name_cannot_forge_a_line_or_an_annotation():
         ("numactl -C '!0-3' a", None),
         ("taskset -c 0-99999999999 a", None),
         ("taskset -c 0-3:0 a", None),
+        ("virsh vcpupin web 0 0-7,^3", "0-2,4-7"),
+        ("vfio-isolate irq-affinity mask C4-5,9", "4-5,9"),
+        ("vfio-isolate irq-affinity mask M3c", "2-5"),
+        ("echo 1,00000003 > /proc/irq/9/smp_affinity", "0-1,32"),
+        ("echo 'isolated_cores=0-7,!2-5' > /etc/tuned/a/tuned.conf", "0-1,6-7"),
+        ("echo isolated_cores=0xf0 > /etc/tuned/a/tuned.conf", "4-7"),
+        ("echo 2400000 | tee /sys/devices/system/cpu/cpu[2-5]/cpufreq/scaling_max_freq", "2-5"),
     ],
 )
 def test_the_cpus_that_a_value_names(line, cpus):
     write({"a.sh": line})
     assert [finding["cpus"] for finding in findings()] == [cpus]
+
+
+@pytest.mark.parametrize(
+    ("line", "keys"),
+    [
+        ("echo 60 > $cpu/intel_pstate/max_perf_pct", "max_frequency"),
+        ("echo 60 > $cpu/intel_pstate/min_perf_pct", "min_frequency"),
+        ("cpupower frequency-set -d 3GHz", "min_frequency"),
+        ("echo 1 > $cpu/intel_pstate/no_turbo", "boost"),
+        ("echo 0 > $cpu/cpufreq/boost", "boost"),
+        ("dcgmi config --set -P 150", "power_limit gpus"),
+        ("rocm-smi --setpoweroverdrive 150", "power_limit gpus"),
+        ("xpu-smi config -d 0 --powerlimit 150", "power_limit gpus"),
+        ("echo 150000000 > $hwmon/power1_cap", "power_limit gpus"),
+        ("pqos -e llc:1=0xf", "max_cache"),
+        ("echo MB:0=40 > /sys/fs/resctrl/ci/schemata", "max_bandwidth"),
+        ("cset shield -c 2-3", "exclusive"),
+        ("echo 2 > /proc/irq/9/smp_affinity_list", "interrupts exclusive"),
+        ("virsh emulatorpin web 2", "vms"),
+        ("vfio-isolate cpu-governor performance C2", "governor"),
+        ("0 9 * * Mon-Fri root nvidia-smi -pl 200", "power_limit gpus profiles"),
+        ("0 * * * 6 root cpupower frequency-set -u 3GHz", "max_frequency profiles"),
+        ("*/5 * * * * root nvidia-smi -pl 200", "power_limit gpus"),
+        ("0 9 * * * root virsh emulatorpin web 2", "vms"),
+        ("nvidia-smi -lgc 1400", ""),
+    ],
+)
+def test_a_fix_names_the_keys_of_the_config_that_replace_the_value(line, keys):
+    write({"a.sh": line})
+    (finding,) = findings()
+    assert re.findall(r"`(\w+)`", finding["fix"]) == keys.split()
+    schema = (ROOT / "hosttune/config/schema.json").read_text()
+    assert all(f'"{key}":' in schema for key in keys.split())
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "reason"),
+    [
+        ("pin.py", "os.system('taskset -c 0 a')", "a language that lint does not read"),
+        ("pom.xml", "<project/>", "prose, data"),
+        ("pin.sh", PIN.encode("utf-16"), "UTF-16"),
+        ("app.cfg", "[main]\nsize = 3\n", "neither its name nor its first lines"),
+        ("hosttune.yaml", CONFIG, "hosttune config"),
+    ],
+)
+def test_a_file_that_is_not_read_is_said_to_be_skipped_only_if_it_was_named(name, content, reason):
+    write({name: content, "clean.sh": "true\n"})
+    assert lint().output == ""
+    result = lint(".", f"./{name}", "clean.sh")
+    assert (result.exit_code, result.stdout) == (0, "")
+    (warning,) = result.stderr.splitlines()
+    assert warning.startswith(f"warning: skipped {name}: ")
+    assert reason in warning
+    (skip,) = json.loads(lint("--format", "json", name).stdout)["skipped"]
+    assert (skip["path"], skip["incomplete"]) == (name, False)
+    assert reason in skip["reason"]
+    assert lint("--format", "github", name).stdout.startswith(f"::warning file={name}")
+
+
+def test_a_callers_value_names_the_line_that_uses_it():
+    write({"all.sh": "export CPUS=4-7\n./one.sh\n", "one.sh": "\ntaskset -c $CPUS a\n"})
+    assert lint().stdout.startswith(
+        "all.sh:1:13: hard-coded core list '4-7' in taskset, through CPUS at one.sh:2;"
+    )
 
 
 @pytest.mark.usefixtures("_lanes")
@@ -194,8 +266,10 @@ def test_jumbled_text_never_crashes_and_is_placed_inside_its_file():
     pieces += ["taskset", "0-3", "X=", "$X", "echo ", "tee ", "cpuset.cpus", "RUN ", "ENV ", "run"]
     pieces += ["taskset -c 0-3 ", "\ncpuset: 0-3\n", "X=1 ", "taskset -c $X ", "env", "for ", "if "]
     pieces += ["taskset -c ", "cpuset: ", "CPUAffinity=", "ExecStart=", "numactl ", "printf "]
+    pieces += ["read ", "-a ", "mapfile ", "while ", "done", "X=(", "X[", "${X[", "cd ", "make "]
+    pieces += ["function ", "cat ", "virsh ", "vcpupin ", "<vcpu cpuset=", "RUN+=", "1.sh ", "IFS="]
     chance = random.Random(5)
-    endings = ("sh", "mk", "dockerfile", "env", "yml", "toml", "service")
+    endings = ("sh", "mk", "dockerfile", "env", "yml", "toml", "service", "xml", "rules", "conf")
     files = {
         f"{number}.{ending}": "".join(chance.choices(pieces, k=chance.randint(1, 30)))
         for number in range(200)

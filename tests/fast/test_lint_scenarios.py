@@ -341,6 +341,84 @@ rows=("a »0-3 4" "b »4-7 8"); for r in "${rows[@]}"; do read n c j <<< "$r"; t
 printf '%s\n' »0-3 »4-7 | while read -r c; do taskset -c $c a; done
 mapfile -t t < <(printf '%s\n' »0-3 »4-7); taskset -c ${t[$1]} a
 while read -r c; do taskset -c $c a; done < <(hosttune get ci)
+CSET="sudo cset"; $CSET shield --cpu »2-3
+cset -m shield --cpu=»2-3 --exec -- make -c 4
+cset shield -e su bench -- -c 4
+cset set --set=user --cpu=»4-7 && cset proc -m -f root -t user -k
+vfio-isolate cpuset-create --cpus »M0f /a irq-affinity mask »Mf0
+$VIRSH vcpupin "$vm" 0 »4
+virsh 'vcpupin web 0 »4; emulatorpin web »0-1'
+virsh vcpupin web 0 »^3,0-7
+virsh vcpupin web --vcpu=0 --cpulist=»4-5
+v=0; for c in »4 5 6; do virsh vcpupin web $v $c; v=$((v + 1)); done
+virsh vcpupin web $v $((BASE + 2))
+virsh guestvcpus web --cpulist 1-3 --disable
+virsh setvcpu web --vcpulist 1-3 --enable
+qm set $id --affinity=»0-3,8-11
+pvesh set /nodes/a/qemu/100/config --affinity »0-3
+lxc config set web limits.cpu=»0-3 limits.memory=4GiB
+lxc config set web -- limits.cpu »0-3
+lxc profile set ci limits.cpu "»0,2"
+N=4; lxc config set web limits.cpu=$N
+t=(2 4); lxc config set web limits.cpu "${t[$1]}"
+lxc-start -n web -s lxc.cgroup2.cpuset.cpus=»0-3
+echo -e "lxc.cgroup.cpuset.cpus = »0\nlxc.cgroup.memory.limit_in_bytes = 256" >> $path/$name/config
+docker run --lxc-conf="lxc.cgroup.cpuset.cpus = »0,1" img
+sed -i 's/^lxc.cgroup2.cpuset.cpus.*/lxc.cgroup2.cpuset.cpus: »4-7/' /etc/pve/lxc/101.conf
+sed -i 's/^isolated_cores=.*/isolated_cores=»2-5/' /etc/tuned/realtime-variables.conf
+grubby --update-kernel=ALL --args="isolcpus=»2-5 quiet"
+grubby --update-kernel=ALL --remove-args="isolcpus=2-5 quiet"
+sudo sh -c "echo »1 > /sys/devices/system/cpu/intel_pstate/no_turbo"
+sudo tee /sys/devices/system/cpu/intel_pstate/no_turbo <<< »1
+printf %s »50 | doas tee /sys/devices/system/cpu/intel_pstate/max_perf_pct
+echo »0 | tee /sys/devices/system/cpu/cpu*/cpufreq/boost
+cd /sys/devices/system/cpu/cpufreq; echo »0 > boost
+cd /sys/devices/system/cpu/intel_pstate; echo »1 > ./no_turbo
+cd build; echo 1 > boost
+echo 1 > "$STATE_DIR/boost"
+echo 1 > "$tmp/sys/class/x/cpumask"
+f=$(ls /sys/class/drm/card0/device/hwmon/hwmon*/power1_cap); echo »150000000 > $f
+f=$(find /sys/class/drm/card0/device/ -name power1_cap | head -1); echo »150000000 > "$f"
+for f in $(find /proc/irq -name smp_affinity_list); do echo »0-1 > $f; done
+for f in /proc/irq/*/smp_affinity_list; do echo »0-1 > $f; done
+echo »150000000 > $(echo /sys/class/drm/card0/device/hwmon/hwmon*)/power1_cap
+echo »0-1 > /proc/irq/$(awk '/eth0/ {print $1}' /proc/interrupts | tr -d :)/smp_affinity_list
+m=1; for n in $irqs; do printf %X $m > /proc/irq/$n/smp_affinity; let "m=$m+$m"; done
+m=1; for n in $irqs; do printf %X $m > /proc/irq/$n/smp_affinity; ((m <<= 1)); done
+m=1; for n in $irqs; do printf %X $m > /proc/irq/$n/smp_affinity; let m*=2; done
+c=0; for n in $irqs; do echo $c > /proc/irq/$n/smp_affinity_list; c=$(( (c + 1) % n )); done
+c=0; for n in $irqs; do echo $c > /proc/irq/$n/smp_affinity_list; c=`expr $c + 1`; done
+c=0; for n in $irqs; do echo $c > /proc/irq/$n/smp_affinity_list; c=$[c+1]; done
+c=0; for n in $irqs; do echo $c > /proc/irq/$n/smp_affinity_list; : $((c++)); done
+c=0; for n in $irqs; do echo $c > /proc/irq/$n/smp_affinity_list; ((c += step)); done
+nvidia-smi -lgc »1500,2100 --mode=1
+lo=»300; hi=1400; nvidia-smi -lgc $lo,$hi
+dcgmi policy -g 1 --set 0,0 -P 250
+dcgmi config -g 1 --set -P »250.5
+dcgmi config --set --powerlimit=»250
+PL=(»120 130); rocm-smi -d $i --autorespond=y --setpoweroverdrive ${PL[$i]}
+rocm-smi --setpoweroverdrive 0
+t=(»0-3 4-7); c=${t[$((RANK % ${#t[*]}))]}; numactl --physcpubind=$c a
+t=(»0-3 4-7); taskset -c "${t[${LOCAL_RANK:-0}]}" a
+t=(»0-3 4-7); taskset -c "${t[-1]}" a
+t=(»0-3 4-7); taskset -c "${t[@]:$1:1}" a
+t=(»0-3 4-7); for i in "${!t[@]}"; do taskset -c "${t[i]}" a; done
+t=(0-3 4-7); for i in "${!t[@]}"; do taskset -c "$i" a; done
+declare -a t=([0]=»0-3 [1]=4-7); taskset -c ${t[$1]} a
+readonly -a t=(»0-3 4-7); c="${t[$1]:-»8}"; taskset -c $c a
+t=("»0-3" "4-7"); bind="numactl -C ${t[$1]}"; $bind a
+t=("--physcpubind=»0-3" "--physcpubind=»4-7"); numactl ${t[$1]} a
+t[0]="numactl -C »0-3"; t[1]="taskset -c »4-7"; ${t[$1]} a
+case $RANK in 0) c=»0-3;; 1) c=»4-7;; esac; taskset -c $c a
+declare -A t; t+=([a]=»0-3); t+=([b]=»4-7); taskset -c ${t[$1]} a
+declare -A t; t[web,cpus]=»0-3; t[web,port]=80; taskset -c "${t[$1,cpus]}" a
+declare -A t; t[web_cpus]=»0-3; t[web_port]=80; taskset -c "${t[${1}_cpus]}" a
+declare -A t; t[cpus]=$(hosttune get ci); t[jobs]=4; taskset -c "${t[cpus]}" a
+t=(); for c in $(hosttune get ci); do t+=($c); done; taskset -c ${t[0]} a
+t=(0 0); t=($(lscpu -p)); taskset -c ${t[0]} a
+t[0]=0; read -ra t < /run/cpus; taskset -c ${t[0]} a
+W=»150; W=$((W * 1000000)); echo $W > "$hwmon/power1_cap"
+t=(»0-3); t=("${t[@]}" »4-7); taskset -c ${t[0]} a; taskset -c ${t[1]} a
 """.strip().splitlines()
 
 # `== name` starts a scenario, and `-- name` another file of the same one.
@@ -952,6 +1030,175 @@ w /sys/kernel/mm/ksm/run - - - - 1
 -- sysfs.conf
 devices/system/cpu/cpu0/cpufreq/scaling_max_freq = »2400000
 mode devices/system/cpu/cpufreq/boost = 0
+== defaults.sh
+export CPUS=»13-20
+run() { bash ./middle.sh; }
+run
+-- middle.sh
+export CPUS=${CPUS:=»1-4}
+ssh -i $KEY me@$HOST "cd /srv/bench; CPUS=$CPUS JOBS=4 bash ./proxy.sh"
+-- proxy.sh
+CPUS=${CPUS:=»5-8}
+taskset -c ${CPUS} proxy --jobs $JOBS
+== indirect.sh
+HERE=$(cd "$(dirname "$0")" && pwd)
+export A=»0 B=»1 C=»2
+declare -x D=»3
+E=»4; export E
+env F=»5 nohup "$HERE/sub/pin.sh" > log 2>&1 &
+sudo G=»6 ./sub/pin.sh
+(cd sub && H=»7 ./pin.sh)
+for I in »8 9; do export I; sudo -E bash "${BASH_SOURCE%/*}/sub/pin.sh"; done
+J=10 make-it sub/other.sh; export J=»11; retry 3 ./sub/pin.sh
+-- sub/pin.sh
+for c in "$A"; do taskset -c $c a; done
+list=$B; numactl -C "$list" a
+docker run --cpuset-cpus="${C:?}" img
+echo $D > /sys/fs/cgroup/a/cpuset.cpus
+cset shield -c $E; nvidia-smi -pl $F; taskset -c $G a; taskset -c $H a; taskset -c $I a
+taskset -c $J a
+== compose-caller.sh
+export CPUS=»0-3
+docker compose up -d
+WATTS=»300 make quiet
+make pin LIST=»4-7
+-- compose.yaml
+services:
+  a: {cpuset: "${CPUS}"}
+-- Makefile
+quiet:
+	nvidia-smi -pl $(WATTS)
+pin:
+	taskset -c $(LIST) a
+== function-table.sh
+table() {
+  cat <<EOF
+web »0-3
+ci »4-7
+EOF
+}
+table | while read -r name cpus; do docker update --cpuset-cpus "$cpus" "$name"; done
+== filtered.sh
+while IFS=, read -r name cpus; do
+  [ -z "$name" ] && continue
+  map[$name]=$cpus
+done < <(cat <<EOF
+web,»0-3
+EOF
+)
+taskset -c "${map[$1]}" a
+grep -v '^#' <<EOF | while read -r n list; do taskset -c $list a; done
+web »4-7
+EOF
+ROWS="
+a »8-9
+b »10-11
+"
+while read -r n row; do taskset -c $row a; done <<< "$ROWS"
+while read -r gpu watts
+do
+  nvidia-smi -i $gpu -pl $watts
+done << 'END'
+0 »250
+END
+== virsh-here.sh
+virsh <<EOF
+vcpupin web 0 »4
+emulatorpin web »0-1
+EOF
+cat > vm.xml <<EOF
+<domain type='kvm'>
+<cputune><vcpupin vcpu='0' cpuset='»4'/></cputune>
+</domain>
+EOF
+cat >> /etc/pve/lxc/$id.conf <<EOF
+lxc.cgroup2.cpuset.cpus: »4-7
+EOF
+cat > /etc/tuned/x/tuned.conf <<EOF
+[main]
+[cpu]
+max_perf_pct=»50
+EOF
+== big.xml
+<!--
+WARNING: THIS IS AN AUTO-GENERATED FILE.
+  virsh edit win10
+-->
+<domain type='kvm' xmlns:qemu='http://libvirt.org/schemas/domain/qemu/1.0'>
+  <description>was &lt;vcpupin cpuset='3'/&gt;</description>
+  <vcpu placement='auto'>4</vcpu>
+  <cputune><vcpupin vcpu='0' cpuset='»2, 3'/><vcpupin vcpu='1' cpuset='»^2,0-7'/>
+  <cachetune vcpus='0-3'/></cputune>
+</domain>
+-- win10
+<domain type='kvm'>
+  <vcpu cpuset='»0-3'>4</vcpu>
+</domain>
+-- WIN.XML
+<cputune>
+  <emulatorpin cpuset="»0"/>
+</cputune>
+-- play.yml
+- hosts: all
+  tasks:
+    - community.libvirt.virt:
+        xml: |
+          <domain><vcpu cpuset='»0-3'>4</vcpu></domain>
+    - lineinfile: {path: /etc/pve/lxc/101.conf, line: "lxc.cgroup2.cpuset.cpus: »0-3"}
+    - lxc_container:
+        container_config: ["lxc.cgroup.cpuset.cpus = »0-3", "lxc.start.auto = 1"]
+    - lxd_container:
+        config: {"limits.cpu": "»0-3"}
+    - copy: {dest: /sys/devices/system/cpu/intel_pstate/no_turbo, content: "»1"}
+== web.conf
+lxc.include = /usr/share/lxc/config/common.conf
+lxc.cgroup2.cpuset.cpus=»0-3
+-- container.cfg
+lxc.cgroup.cpuset.cpus = »1
+-- lxc/102.conf
+#lxc.cgroup2.cpuset.cpus%3A 0-3
+cores: 2
+lxc.cgroup2.cpuset.cpus: »4,5
+
+[before-upgrade]
+lxc.cgroup2.cpuset.cpus: »4,5
+-- lxc.env.conf
+lxc.cgroup2.cpuset.cpus =
+== 50-a.rules
+SUBSYSTEM=="cpu",ACTION=="add",RUN+="/usr/bin/cpupower frequency-set -u »2GHz"
+ATTR{online}=="0", \
+  RUN+="/bin/sh -c 'echo »1 >/sys/devices/system/cpu/intel_pstate/no_turbo'"
+SUBSYSTEM=="cpu", ATTR{[cpu/cpu0]cpufreq/scaling_max_freq}="»2000000"
+SUBSYSTEM=="cpufreq", ATTR{scaling_max_freq}:="»2000000"
+KERNEL=="card0", ATTR{device/hwmon/hwmon0/power1_cap}="»150000000"
+KERNEL=="card0", RUN+="/usr/bin/nvidia-smi -pl %n"
+KERNEL=="cpu0", RUN+="/bin/sh -c 'for c in /sys%p; do echo »2400000 > $$c/cpufreq/scaling_max_freq; done'"
+-- 51-b.rules
+LABEL="start"
+KERNEL=="card0", RUN+="/usr/bin/taskset -pc »0-3 1"
+-- alerts.rules
+groups:
+  - name: taskset -c 0 a
+== my/tuned.conf
+[main]
+summary=Quiet
+
+[cpu]
+max_perf_pct = »70
+min_perf_pct=0
+devices=!cpu0
+[scheduler]
+isolated_cores=»2-5,^3
+[bootloader]
+cmdline=isolcpus=»managed_irq,domain,2-5
+[irq]
+affinity=»0-1
+[net]
+devices=eth0
+== tuned-notes.conf
+[server]
+isolated=2
+affinity=3
 """
 
 

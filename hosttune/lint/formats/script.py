@@ -11,7 +11,7 @@ from hosttune.lint.settings import KEYS, NAMES
 from hosttune.lint.shell import Command, split_commands
 from hosttune.lint.text import Text
 from hosttune.lint.tools import Words
-from hosttune.lint.variables import EVERY_NAME, Assignment, Block, Scope
+from hosttune.lint.variables import EVERY_NAME, FOLDER, Assignment, Block, Scope
 
 _OPENERS = {"then", "else", "do", "{", "case"}
 _CLOSERS = {"elif", "else", "fi", "done", "}", "esac"}
@@ -19,8 +19,13 @@ _KEYWORDS = _OPENERS | _CLOSERS | {"if", "while", "until", "!", "function"}
 _LOCAL = {"local", "declare", "typeset"}
 _DECLARERS = _LOCAL | {"export", "readonly"}
 _STEP = re.compile(
-    r"\b(\w+)(?:\+\+|--| ?[-+]= ?\d)|(?:\+\+|--)(\w+)|\b(\w+) ?= ?(?:\$\(\(|\$\(expr)? ?\$?\{?\3\b"
+    r"\b(\w+)(?:\+\+|--| ?(?:[-+*]|<<)=)|(?:\+\+|--)(\w+)"
+    # Multiplying by a thousand only changes the unit.
+    r"|\b(\w+) ?=(?!=)[^;,=]{0,60}?\b\3\b(?!\}? ?\* ?1000)"
 )
+_ARITHMETIC = ("$((", "$[", "$(expr", "`expr")
+# These leave the rows of a table as they are, or drop its comments.
+_PASSES_ROWS = re.compile(r"cat|sort|tac|e?grep -\w*v\w* \S+")
 _DEFAULT_ASSIGNMENT = re.compile(r"\$\{(\w+):?=(.*)\}")
 _ONE_SETTING = re.compile(r"""([\w.-]+) ?(?:=|: ) ?(["']?\d[\d ,-]*["']?)""")
 
@@ -47,7 +52,9 @@ class _Script:
     def __init__(self, scope: Scope, scan: Scan, maybe_prose: bool) -> None:
         self.outer, self.scan, self.maybe_prose = scope, scan, maybe_prose
         self.blocks = [(Block(), scope)]
-        self.function_follows = False
+        self.function_follows = ""
+        self.function_names: dict[Scope, str] = {}
+        self.printed_tables: dict[str, Text] = {}  # the here-document that each function prints
         # For each open loop, the `read` commands that wait for what its `done` is fed.
         self.loops: list[list[tuple[Words, Scope]]] = []
 
@@ -57,7 +64,10 @@ class _Script:
 
     def read(self, command: Command) -> None:
         if command.array:
-            self._fill(shell_tables.from_list(command.array, command.words), self.scope)
+            end = command.words[-1].end
+            if not command.appends:
+                self._forget(command.array, end, certain=not command.conditional)
+            self._fill(shell_tables.from_list(command.array, command.words), self.scope, end)
             if command.words[0].chars.startswith("-") or len(command.words) > 1:
                 read_command(command, self.scope, self.scan, maybe_prose=self.maybe_prose)
             return
@@ -75,7 +85,7 @@ class _Script:
             self._note_counters(words[-1])
         elif first == "unset" or shell_tables.is_reader(words):
             for word in words[1:]:
-                self._assign(word.chars, Text.at("$?", word.start), certain=not command.conditional)
+                self._forget(word.chars, word.end, certain=not command.conditional)
             if first != "unset":
                 self._feed(command, [(words, self.scope)])
         elif first in _DECLARERS or all(ASSIGNMENT.match(word.chars) for word in words):
@@ -84,7 +94,7 @@ class _Script:
             for word in words:
                 self._read_assignment(word, local=first in _LOCAL, certain=not command.conditional)
         else:
-            self._read_defaults(words)
+            self._read_side_effects(command)
             read_command(command, self.scope, self.scan, maybe_prose=self.maybe_prose)
 
     def _after_keywords(self, command: Command) -> list[Text]:
@@ -99,13 +109,14 @@ class _Script:
             if keyword in _OPENERS:
                 scope = self.scope
                 if self.function_follows:
-                    scope, self.function_follows = self.outer.child(runs_later=True), False
+                    scope = self.outer.child(runs_later=True)
+                    self.function_names[scope], self.function_follows = self.function_follows, ""
                 self.blocks.append((Block(), scope))
             if keyword == "case":
                 return []
             if keyword == "function":
-                self.function_follows = True
                 index += 1
+                self.function_follows = words[min(index, len(words) - 1)].chars
             index += 1
         if index:
             command.words = words[index:]
@@ -117,17 +128,31 @@ class _Script:
         """Gives `read` commands the text that this command is fed, or has them wait for it."""
         if not readers:
             return
-        if text := command.stdin or printed_by(command.piped_from):
+        if text := self._input(command):
             for words, scope in readers:
                 self._fill(shell_tables.from_input(words, text, scope), scope, words[-1].end)
         elif self.loops and not command.piped_from and shell_tables.is_reader(command.words):
             self.loops[-1] += readers
+
+    def _input(self, command: Command) -> Text | None:
+        while not command.stdin and (earlier := command.piped_from):
+            if not _PASSES_ROWS.fullmatch(" ".join(word.chars for word in earlier.words)):
+                program = earlier.words[0].chars if earlier.words else ""
+                return printed_by(earlier) or self.printed_tables.get(program)
+            command = earlier
+        return command.stdin
+
+    def _forget(self, name: str, position: int, *, certain: bool) -> None:
+        """From this position on, the variable or array holds something that is computed."""
+        for each in shell_tables.variables_of(name, self.scope):
+            self._assign(each, Text("$?", [position - 1] * 2), certain=certain)
 
     def _fill(self, values: Iterable[tuple[str, Text]], scope: Scope, position: int = 0) -> None:
         """Adds values that each hold beside the others, as a table's entries do."""
         for name, value in values:
             owner = scope if name in scope.variables else self.outer
             owner.add(name, Assignment(value, scope, position or value.end, None))
+            shell_tables.note_entry(name, scope)
 
     def _note_traits(self, words: Words) -> None:
         flags = "".join(word.chars for word in words if word.chars.startswith("-"))
@@ -143,7 +168,7 @@ class _Script:
             if match["subscript"]:
                 self._fill(shell_tables.one_entry(name, match["subscript"], value), self.scope)
             elif not match["appends"]:
-                if value.chars.startswith(("$((", "$(expr")):
+                if value.chars.startswith(_ARITHMETIC):
                     self._note_counters(word)
                 # An empty value must still replace the earlier one. It has no offset, so a computed
                 # value stands in for it.
@@ -152,10 +177,18 @@ class _Script:
             if not match["appends"] or name not in NAMES:
                 self.scan.named_value(name, value, self.scope)
 
-    def _read_defaults(self, words: Words) -> None:
-        """Reads defaults that are set in the form `: "${CPUS:=4-15}"`."""
+    def _read_side_effects(self, command: Command) -> None:
+        """Reads what later commands depend on, as in `cd /sys` or `: "${CPUS:=4-15}"`."""
+        words = command.words
+        program, function = words[0].chars, self.function_names.get(self.scope)
+        if program in ("cd", "pushd"):
+            self._assign(FOLDER, words[-1])
+        elif function and program == "cat" and command.stdin and not command.outputs:
+            self.printed_tables[function] = command.stdin
         for word in words:
-            if match := _DEFAULT_ASSIGNMENT.fullmatch(word.chars):
+            if word.chars.startswith("$(("):
+                self._note_counters(word)
+            elif match := _DEFAULT_ASSIGNMENT.fullmatch(word.chars):
                 value = word.group(match, 2).unquote()
                 self._assign(match[1], value, certain=False)
                 self.scan.named_value(match[1], value, self.scope)
