@@ -65,6 +65,7 @@ class Card(NamedTuple):
     persistence: bool = False
     unsupported: tuple[str, ...] = ()
     error: str = ""
+    memory: int = 0  # in bytes; read only on request
 
 
 class Topology(NamedTuple):

@@ -27,6 +27,7 @@ COMMANDS = {
     "doctor": "Find what defeats or undoes the config on this host",
     "measure": "Measure what each lane and tenant uses",
     "sweep": "Measure what a cap or a power limit costs",
+    "fit": "Estimate whether a model fits on the GPUs",
 }
 
 

@@ -42,6 +42,7 @@ def workstation() -> Recording:
                 default_limit=600_000,
                 min_limit=400_000,
                 max_limit=600_000,
+                memory=32 << 30,
             )
             for number, address in enumerate(CARDS)
         ],

@@ -10,6 +10,7 @@ from hosttune.topology import NOWHERE, Topology
 PCI = "/sys/bus/pci/devices"
 DRIVER_CARDS = "/proc/driver/nvidia/gpus"
 ARCHITECTURE = "/proc/sys/kernel/arch"
+AMD_MEMORY = "mem_info_vram_total"  # in bytes
 
 _X86_NAMES = ("x86", "intel", "amd", "acpi-cpufreq")
 _NVIDIA, _DISPLAY_CLASS = "0x10de", "0x03"

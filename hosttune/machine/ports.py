@@ -108,7 +108,9 @@ class Tasks(Protocol):
 
 
 class Gpus(Protocol):
-    def read(self, numbers: Collection[int] | None = None) -> Sequence[Card]: ...
+    def read(
+        self, numbers: Collection[int] | None = None, with_memory: bool = False
+    ) -> Sequence[Card]: ...
 
     def write(self, settings: Mapping[int, Sequence[tuple[str, int]]]) -> Mapping[int, str]:
         """Sets each card's values in order. Returns the errors, by card."""

@@ -64,7 +64,7 @@ def record_machine(
     recording = record_files(machine.files)._replace(
         containers=section("containers", lambda: _containers(machine, {*labels, *COMPOSE_LABELS})),
         units=section("units", lambda: _units(machine, units)) if machine.units.available else None,
-        gpus=section("gpus", lambda: [*machine.gpus.read()]),
+        gpus=section("gpus", lambda: [*machine.gpus.read(with_memory=True)]),
     )
     offered = (machine.files.read(cgroups.CONTROLLERS) or "").split()
     used = [name for name in ("cpuset", "memory") if name in offered]
@@ -114,6 +114,7 @@ def _hardware_paths(files: Files) -> Iterator[str]:
         yield f"{sysfs.NODE}/node{node}/cpulist"
     for address in pci.nvidia_cards(files):
         yield from (f"{pci.PCI}/{address}/{name}" for name in ("vendor", "class", "numa_node"))
+    yield from (f"{pci.PCI}/{address}/{pci.AMD_MEMORY}" for address in files.list(pci.PCI))
 
 
 def _state_paths(recording: Recording) -> Iterator[str]:

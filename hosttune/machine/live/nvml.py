@@ -39,8 +39,12 @@ class Nvml:
             self._waiting.abandon()
             self._waiting = None
 
-    def read(self, numbers: Collection[int] | None = None) -> Sequence[Card]:
-        replies = self._ask({"read": None if numbers is None else [*numbers]})
+    def read(
+        self, numbers: Collection[int] | None = None, with_memory: bool = False
+    ) -> Sequence[Card]:
+        replies = self._ask(
+            {"read": None if numbers is None else [*numbers], "memory": with_memory}
+        )
         return [from_json(Card, reply) for reply in replies]
 
     def write(self, settings: Mapping[int, Sequence[tuple[str, int]]]) -> Mapping[int, str]:

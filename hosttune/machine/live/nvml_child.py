@@ -90,6 +90,9 @@ class Session:
             card["default_limit"] = nvml.nvmlDeviceGetPowerManagementDefaultLimit(handle)
             limits = nvml.nvmlDeviceGetPowerManagementLimitConstraints(handle)
             card["min_limit"], card["max_limit"] = limits
+        if self.order["memory"]:
+            with suppress(nvml.NVMLError):  # a card that shares the host's RAM reports none
+                card["memory"] = nvml.nvmlDeviceGetMemoryInfo(handle).total
         return card
 
     def usage(self, number: int, with_pids: bool) -> Reply:

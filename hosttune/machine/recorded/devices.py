@@ -123,7 +123,9 @@ class RecordedGpus:
     def __init__(self, cards: Sequence[Card] | None) -> None:
         self.cards = None if cards is None else [*cards]
 
-    def read(self, numbers: Collection[int] | None = None) -> Sequence[Card]:
+    def read(
+        self, numbers: Collection[int] | None = None, with_memory: bool = False
+    ) -> Sequence[Card]:
         return [card for card in self._all() if numbers is None or card.number in numbers]
 
     def write(self, settings: Mapping[int, Sequence[tuple[str, int]]]) -> Mapping[int, str]:

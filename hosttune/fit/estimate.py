@@ -1,0 +1,106 @@
+"""The sum: what the cards hold, less the overhead and the weights, is left for the cache."""
+
+from bisect import bisect_right
+from collections import Counter
+from typing import NamedTuple
+
+from hosttune.fit.model import Attention, Model
+
+# llama.cpp's types pack 32 numbers with their scale, so sizes are counted in such blocks.
+BLOCK = 32
+BLOCK_BYTES = {
+    "fp32": 128,
+    "fp16": 64,
+    "bf16": 64,
+    "fp8": 32,
+    "int8": 32,
+    "q8_0": 34,
+    "q5_1": 24,
+    "q5_0": 22,
+    "q4_1": 20,
+    "q4_0": 18,
+    "iq4_nl": 18,
+}
+BY_HEADS, BY_LAYERS = "heads", "layers"
+
+
+class Setup(NamedTuple):
+    context: int
+    kv_dtype: str
+    gpus: int
+    vram: int  # of each card, as is the overhead
+    utilization: float
+    overhead: int
+
+    @property
+    def usable(self) -> int:
+        return self.gpus * round(self.vram * self.utilization)
+
+
+class Share(NamedTuple):
+    """The layers that are alike, and what they keep on all the cards together."""
+
+    attention: Attention
+    layers: int
+    copies: int
+    token_bytes: int
+
+    def tokens_kept(self, context: int) -> int:
+        return min(context, self.attention.window or context)
+
+
+class Estimate(NamedTuple):
+    setup: Setup
+    split: str | None  # None on one card
+    shares: tuple[Share, ...]
+    state_bytes: int
+    room: int  # for the cache; below 0 where the weights do not fit
+
+    @property
+    def token_bytes(self) -> int:
+        return sum(share.token_bytes for share in self.shares)
+
+    @property
+    def sequence_bytes(self) -> int:
+        return self.bytes_for(self.setup.context)
+
+    @property
+    def sequences(self) -> int:
+        return max(0, self.room) // self.sequence_bytes
+
+    @property
+    def fits(self) -> bool:
+        return self.sequences > 0
+
+    @property
+    def tokens(self) -> int:
+        """The whole sequences, and one shorter sequence in what they leave."""
+        context, rest = self.setup.context, max(0, self.room) % self.sequence_bytes
+        return self.sequences * context + bisect_right(range(1, context), rest, key=self.bytes_for)
+
+    def bytes_for(self, tokens: int) -> int:
+        return self.state_bytes + sum(s.token_bytes * s.tokens_kept(tokens) for s in self.shares)
+
+
+def estimate(model: Model, setup: Setup, split: str | None = None) -> Estimate:
+    split = split or _usual_split(model, setup.gpus)
+    shares = []
+    for attention, layers in Counter(model.cache.attention).items():
+        # Every card needs a whole head, so a model with fewer heads than cards has them copied.
+        copies = max(1, setup.gpus // attention.heads) if split == BY_HEADS else 1
+        numbers = layers * attention.heads * (attention.key + attention.value) * copies
+        token_bytes = -(-numbers * BLOCK_BYTES[setup.kv_dtype] // BLOCK)
+        shares.append(Share(attention, layers, copies, token_bytes))
+    room = setup.usable - setup.gpus * setup.overhead - model.weights
+    return Estimate(setup, split, tuple(shares), sum(model.cache.states), room)
+
+
+def _usual_split(model: Model, gpus: int) -> str | None:
+    """vLLM splits each layer by its heads where they divide evenly. llama.cpp deals out layers."""
+    if gpus == 1:
+        return None
+    heads = {attention.heads for attention in model.cache.attention}
+    is_even = not model.cache.query_heads % gpus and all(
+        not n % gpus or not gpus % n for n in heads
+    )
+    return BY_HEADS if is_even and not model.is_gguf else BY_LAYERS

@@ -1,0 +1,123 @@
+"""The header of a GGUF file, versions 2 and 3. The tensors behind it are never read."""
+
+import os
+import struct
+from pathlib import Path
+from typing import Any, BinaryIO, NamedTuple
+
+from hosttune.errors import Refused
+from hosttune.fit.fields import FETCH_AGAIN
+from hosttune.fit.files import open_file
+from hosttune.fit.model import MOST_LAYERS
+
+MAGIC = b"GGUF"
+# A vocabulary of 262,000 tokens makes a header of 16 MB, with 780,000 strings.
+LARGEST_BYTES = 64 << 20
+MOST_STRINGS = 3_000_000
+MOST_SETTINGS, MOST_TENSORS = 4096, 100_000
+
+NOT_KEPT = "..."  # stands for a long string or array, such as the vocabulary
+_LONGEST_KEPT_STRING = 1024
+_STRING, _ARRAY = 8, 9
+_NUMBERS = dict(enumerate("BbHhIif?")) | {10: "Q", 11: "q", 12: "d"}
+
+
+class Header(NamedTuple):
+    values: dict[str, object]
+    tensors: int
+    least_size: int  # the file cannot be whole if it is shorter
+
+
+def read_header(path: Path) -> Header:
+    with open_file(path) as file:
+        try:
+            return _Reader(file).header()
+        except ValueError as error:
+            raise Refused(f"{path}: the GGUF header {error}", FETCH_AGAIN) from None
+
+
+def _require_at_most(limit: int, count: int, things: str) -> None:
+    if count > limit:
+        raise ValueError(f"is too large: it has over {limit:,} {things}")
+
+
+class _Reader:
+    def __init__(self, file: BinaryIO) -> None:
+        self.file, self.size = file, os.fstat(file.fileno()).st_size
+        self.position = self.strings = 0
+
+    def header(self) -> Header:
+        if self.take(len(MAGIC)) != MAGIC:
+            raise ValueError("is missing")
+        if (version := self.number("I")) not in (2, 3):
+            raise ValueError(f"is of version {version}, and only 2 and 3 (little-endian) are read")
+        tensors, settings = self.number("Q"), self.number("Q")
+        _require_at_most(MOST_SETTINGS, settings, "settings")
+        _require_at_most(MOST_TENSORS, tensors, "tensors")
+        values = {self.string(): self.value(self.number("I")) for _ in range(settings)}
+        last_offset = max((self.tensor_offset() for _ in range(tensors)), default=None)
+        # The last tensor has at least one byte.
+        data = 0 if last_offset is None else last_offset + 1
+        return Header(values, tensors, self.position + data)
+
+    def tensor_offset(self) -> int:
+        self.string()
+        self.skip(8 * self.number("I") + 4)  # its dimensions and type
+        return int(self.number("Q"))
+
+    def value(self, kind: int) -> object:
+        if kind == _STRING:
+            return self.string()
+        if kind != _ARRAY:
+            return self.number(self.code(kind))
+        kind, count = self.number("I"), self.number("Q")
+        if kind == _STRING:
+            self.skip_strings(count)
+            return NOT_KEPT
+        size = count * struct.calcsize("<" + self.code(kind))
+        if count > MOST_LAYERS:
+            self.skip(size)
+            return NOT_KEPT
+        return [*struct.unpack(f"<{count}{self.code(kind)}", self.take(size))]
+
+    def code(self, kind: int) -> str:
+        if kind not in _NUMBERS:
+            raise ValueError(f"has a value of the unknown type {kind}")
+        return _NUMBERS[kind]
+
+    def number(self, code: str) -> Any:
+        return struct.unpack("<" + code, self.take(struct.calcsize("<" + code)))[0]
+
+    def string(self) -> str:
+        length = self.number("Q")
+        if length <= _LONGEST_KEPT_STRING:
+            return self.take(length).decode(errors="replace")
+        self.skip(length)
+        return NOT_KEPT
+
+    def skip_strings(self, count: int) -> None:
+        self.strings += count
+        _require_at_most(MOST_STRINGS, self.strings, "strings")
+        # Nearly all of the time goes here, so the loop calls none of the methods below.
+        read, left, size = self.file.read, min(self.size, LARGEST_BYTES) - self.position, 0
+        for _ in range(count):
+            length = int.from_bytes(read(8), "little")
+            if (size := size + 8 + length) > left:
+                break
+            read(length)
+        self.advance(size)
+
+    def take(self, size: int) -> bytes:
+        self.advance(size)
+        return self.file.read(size)
+
+    def skip(self, size: int) -> None:
+        self.advance(size)
+        self.file.seek(self.position)
+
+    def advance(self, size: int) -> None:
+        self.position += size
+        if self.position > LARGEST_BYTES:
+            raise ValueError(f"is too large: it is over {LARGEST_BYTES >> 20} MiB")
+        if self.position > self.size:
+            raise ValueError("is truncated")
