@@ -16,7 +16,7 @@ _UNKNOWN_SETTINGS = (
     r"^index(er)?_|sparse_att|compress_rat|^swa_|^hybrid_layer|^block_(configs|types)$"
     r"|^attn_(config|layers|type)$|^attention_(types?|hidden_size)$|^linear_attn_config"
     r"|cross_attention_layers|^add_cross_attention|^is_encoder_decoder|recurrent|^(num_)?loop"
-    r"|ut_steps|^kv_(source|reuse)|^multi_query_|att(n|ention)_every_n_layers|window_size$|^use_cla$"
+    r"|ut_steps|^kv_(source|reuse)|att(n|ention)_every_n_layers|window_size$|^use_cla$"
     r"|^local_(attention|layer)|value_heads_per_layer|^layer_group_size|_per_stack$|rwkv"
 )
 
@@ -24,8 +24,12 @@ _UNKNOWN_SETTINGS = (
 def read_cache(config: Fields, notes: list[str]) -> Cache:
     fields = _text_model(config)
     model_type = str(fields.values["model_type"])
+    if fields.values.get("sliding_window_size") == fields.values.get("sliding_window"):
+        fields = fields.with_values({"sliding_window_size": None})  # Gemma 2 says it twice
     if sign := fields.first_like(_UNKNOWN_SETTINGS):
         raise fields.unknown(sign)
+    if families.family_of(model_type) in families.MISLEADING:
+        raise fields.unknown(model_type)
     _require_generator(config, model_type)
     notes += families.caveat_on_type(model_type)
     if str(fields.values.get("dtype") or fields.values.get("torch_dtype")) == "float32":
@@ -86,6 +90,8 @@ def _attention(fields: Fields, kind: str) -> Attention:
         return Attention(1, fields.number("qk_rope_head_dim"), rank, window, is_latent=True)
     query_heads = fields.number(*_HEADS)
     heads = fields.number("num_key_value_heads", "num_kv_heads", "n_head_kv", default=0)
+    if fields.values.get("multi_query_attention"):  # ChatGLM's name for grouped-query
+        heads = fields.number("multi_query_group_num")
     if fields.values.get("multi_query") and not fields.values.get("new_decoder_architecture"):
         heads = 1
     key = fields.number("head_dim", "attention_head_dim", "kv_channels", default=0)

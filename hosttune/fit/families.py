@@ -9,12 +9,15 @@ Defaults = Mapping[str, object]
 
 # Families whose headers say all that there is to say about their cache.
 _PLAIN = """
-    apertus arcee baichuan bamba bloom codegen cohere commandr deci deepseek deepseek2 deepseekv2
-    deepseekv3 ernie45 ernie45moe exaone falconh1 glm glm4 glm4moe glm4moelite gpt2 gptj gptneox
-    granite granitehybrid granitemoe granitemoehybrid internlm2 internlm3 kimik2 lfm2 lfm2moe
-    minimaxm2 mistral3 nemotron nemotronh nemotronhmoe olmo olmo2 olmoe opt phi phi2 qwen qwen2
-    qwen25vl qwen2moe qwen2vl qwen3moe qwen3vl qwen3vlmoe seedoss smollm3 stablelm starcoder
+    apertus arcee baichuan bamba bloom chatglm codegen cohere commandr deci deepseek deepseek2
+    deepseekv2 deepseekv3 ernie45 ernie45moe exaone falconh1 glm glm4 glm4moe glm4moelite gpt2 gptj
+    gptneox granite granitehybrid granitemoe granitemoehybrid internlm2 internlm3 kimik2 lfm2
+    lfm2moe minimaxm2 mistral3 nemotron nemotronh nemotronhmoe olmo olmo2 olmoe opt phi phi2 qwen
+    qwen2 qwen25vl qwen2moe qwen2vl qwen3moe qwen3vl qwen3vlmoe seedoss smollm3 stablelm starcoder
 """
+
+# Their config.json looks plain, but their code doubles the attention layers or some layers' heads.
+MISLEADING = ("longcatflash", "mimov2flash")
 
 _EVERY_LAYER_SLIDES = {"sliding_window_pattern": 0}
 _GEMMA = {"head_dim": 256, "num_key_value_heads": 4, "sliding_window": 4096}

@@ -35,11 +35,11 @@ def whole_files(folder: Path, pattern: str) -> list[Path]:
 
 def in_folder(folder: Path, notes: list[str]) -> int | None:
     """None where it has no safetensors or PyTorch files. Many hold the same weights twice."""
-    if (index := folder / _INDEXES[0]).exists():
-        return _indexed(index, notes)
     found = whole_files(folder, "*.safetensors")
-    found = [path for path in found if _USUAL_NAME.fullmatch(path.name)][:1] or found
-    if len(found) > 1:
+    usual = [path for path in found if _USUAL_NAME.fullmatch(path.name)][:1]
+    if (index := folder / _INDEXES[0]).exists():
+        return _indexed(index, usual, notes)
+    if len(found := usual or found) > 1:
         notes.append(f"the {len(found)} safetensors files are added up, since they have no index")
     if found:
         return sum(of_safetensors(path) for path in found)
@@ -84,7 +84,7 @@ def _present_shards(path: Path) -> list[Path]:
     return shards
 
 
-def _indexed(path: Path, notes: list[str]) -> int:
+def _indexed(path: Path, usual: list[Path], notes: list[str]) -> int:
     """The shards come first, because an index can outlive the quantizing of its weights."""
     index = read_object(path, LARGEST_INDEX)
     places = index.get("weight_map")
@@ -94,6 +94,9 @@ def _indexed(path: Path, notes: list[str]) -> int:
             return sum(_tensor_bytes(path.parent / name) for name in sorted(names))
         except Refused as error:
             notes.append(f"{error.problems[0].what}, so the weights' size is from the index")
+    elif names and usual and usual[0].name not in names:
+        notes.append(f"{path.name} lists other files than the folder holds, so it is not used")
+        return of_safetensors(usual[0])
     return _stated_size(path, index)
 
 

@@ -52,6 +52,8 @@ WEIGHTS = {
     "only the index": ({INDEX: index(9 * GB)}, "", 9 * GB),
     "a named index": ({INDEX: index(9 * GB)}, INDEX, 9 * GB),
     "a stale index": ({INDEX: index(9 * GB), ONE: safetensors(3), TWO: safetensors(4)}, "", 7),
+    "an index of other files": ({INDEX: index(9 * GB), "model.safetensors": safetensors(7)}, "", 7),
+    "only the last part": ({INDEX: index(9 * GB), TWO: safetensors(4)}, "", 9 * GB),
     "half downloaded": ({INDEX: index(9 * GB), ONE: safetensors(3)}, "", 9 * GB),
     "cloned without LFS": ({INDEX: index(9 * GB), ONE: POINTER, TWO: POINTER}, "", 9 * GB),
     "the same weights three times": (
@@ -77,19 +79,24 @@ def test_the_size_of_the_weights(box, folder, name):
     assert box.json("fit", folder(files) / named)["weights_bytes"] == size
 
 
+def bytes_read():
+    with open("/proc/self/io") as file:
+        return int(file.readline().split()[1])
+
+
+def run_reading_little(box, path, code=0):
+    box.run("fit", path, code=code)  # which imports all that it needs
+    before = bytes_read()
+    result = box.run("fit", path, code=code)
+    assert bytes_read() - before < 1 << 20
+    return result
+
+
 @pytest.mark.parametrize(
     ("name", "header"), [("m.gguf", gguf()), ("model.safetensors", safetensors(20 * GB))], ids="ab"
 )
 def test_the_weights_are_never_read(box, folder, name, header):
-    def bytes_read():
-        with open("/proc/self/io") as file:
-            return int(file.readline().split()[1])
-
-    path = folder({name: (header, 20 * GB)})
-    box.run("fit", path)  # which imports all that it needs
-    before = bytes_read()
-    box.run("fit", path)
-    assert bytes_read() - before < 1 << 20
+    run_reading_little(box, folder({name: (header, 20 * GB)}))
 
 
 def settings(*entries):
@@ -141,8 +148,8 @@ REFUSED = [
 
 
 @pytest.mark.parametrize(("files", "words"), REFUSED, ids=[words for _, words in REFUSED])
-def test_damaged_files_are_refused(box, folder, files, words):
-    result = box.run("fit", folder(files), code=2)
+def test_damaged_files_are_refused_before_much_is_read(box, folder, files, words):
+    result = run_reading_little(box, folder(files), code=2)
     assert words in result.stderr
     assert not result.stdout
 

@@ -50,6 +50,10 @@ SEQUENCE_BYTES = {
     "a family's head size": (dense(12, model_type="gemma"), 24 * FULL),
     "multi-query": (model("falcon", num_kv_heads=32), 12 * FULL // 8),
     "the later Falcon": (model("falcon", new_decoder_architecture=True), 12 * FULL),
+    "ChatGLM's names": (
+        model("chatglm", multi_query_attention=True, multi_query_group_num=2),
+        3 * FULL,
+    ),
     "GPT-2's names": ({"model_type": "gpt2", "n_layer": 2, "n_head": 8, "n_embd": 1024}, 2 * FULL),
     "latent": (model("deepseek_v3", kv_lora_rank=512, qk_rope_head_dim=64), 12 * 8192 * 1152),
     "all slide": (sliding("mistral"), 12 * WINDOW),
@@ -61,6 +65,7 @@ SEQUENCE_BYTES = {
         4 * FULL + 8 * WINDOW,
     ),
     "alternating": (sliding("gemma2"), 6 * FULL + 6 * WINDOW),
+    "a window said twice": (sliding("gemma2", sliding_window_size=1024), 6 * FULL + 6 * WINDOW),
     "a stated pattern": (sliding("gemma3_text", sliding_window_pattern=4), 3 * FULL + 9 * WINDOW),
     "chunks": (model("llama4_text", attention_chunk_size=1024), 3 * FULL + 9 * WINDOW),
     "a text model with its defaults left out": (
@@ -160,6 +165,9 @@ UNKNOWN = {
     "mamba_d_state": model("novel", mamba_d_state=16),
     "state of unknown size": model("novel", full_attention_interval=4),
     "attn_type_list": model("minimax", attn_type_list=[0, 1] * 6),
+    "sliding_window_size": model("novel", sliding_window_size=512),
+    "longcat_flash": model("longcat_flash", kv_lora_rank=512, qk_rope_head_dim=64),
+    "mimo_v2_flash": sliding("mimo_v2_flash", layer_types=["sliding_attention"] * 12),
     "block_configs": model("nemotron-nas", block_configs=[{}]),
     "is_encoder_decoder": model("t5", is_encoder_decoder=True),
     "BertModel": model("bert", architectures=["BertModel"]),
