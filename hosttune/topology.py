@@ -79,6 +79,7 @@ class Card(NamedTuple):
     def identity(self) -> str:
         """How the ledger names it."""
         return self.uuid or self.pci
+    memory: int = 0  # in bytes; read only on request
 
 
 class Topology(NamedTuple):

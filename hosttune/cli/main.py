@@ -34,6 +34,7 @@ GROUPS = {
         "measure": "Measure what each lane and tenant uses",
         "sweep": "Measure what a cap or a power limit costs",
         "jobs": "Find CI jobs that end on or near their time limit",
+        "fit": "Estimate whether a model fits on the GPUs",
     },
     "More": {
         "demo": "Tell the story on a recorded machine",

@@ -11,6 +11,7 @@ PCI = "/sys/bus/pci/devices"
 DRIVER_CARDS = "/proc/driver/nvidia/gpus"
 ARCHITECTURE = "/proc/sys/kernel/arch"
 VENDOR_IDS = {NVIDIA: "10de", AMD: "1002", INTEL: "8086"}
+AMD_MEMORY = "mem_info_vram_total"  # in bytes
 
 _X86_NAMES = ("x86", "intel", "amd", "acpi-cpufreq")
 _DISPLAY_CLASS = "0x03"

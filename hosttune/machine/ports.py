@@ -155,7 +155,9 @@ class Watcher(Protocol):
 class Gpus(Protocol):
     """NVIDIA's. The other vendors' are files: see hwmon_gpus.py."""
 
-    def read(self, numbers: Collection[int] | None = None) -> Sequence[Card]: ...
+    def read(
+        self, numbers: Collection[int] | None = None, with_memory: bool = False
+    ) -> Sequence[Card]: ...
 
     def write(self, settings: Mapping[int, Sequence[tuple[str, int]]]) -> Mapping[int, str]:
         """Sets each card's values in order. Returns the errors, by card."""

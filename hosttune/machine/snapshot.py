@@ -108,7 +108,7 @@ def record_machine(
 
 def _nvidia_cards(machine: Machine) -> list[Card] | None:
     try:
-        return [*machine.gpus.read()]
+        return [*machine.gpus.read(with_memory=True)]
     except NoGpuDriver:
         if pci.nvidia_cards(machine.files) or not hwmon_gpus.find(machine.files):
             raise
@@ -151,6 +151,7 @@ def _hardware_paths(files: Files) -> Iterator[str]:
         yield f"{sysfs.NODE}/node{node}/cpulist"
     for address in pci.nvidia_cards(files):
         yield from (f"{pci.PCI}/{address}/{name}" for name in ("vendor", "class", "numa_node"))
+    yield from (f"{pci.PCI}/{address}/{pci.AMD_MEMORY}" for address in files.list(pci.PCI))
 
 
 def _state_paths(recording: Recording) -> Iterator[str]:

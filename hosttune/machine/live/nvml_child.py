@@ -92,6 +92,9 @@ class Session:
             card["min_limit"], card["max_limit"] = limits
         with suppress(nvml.NVMLError):  # a failed sensor must not cost the card its limit
             card["celsius"] = nvml.nvmlDeviceGetTemperature(handle, nvml.NVML_TEMPERATURE_GPU)
+        if self.order["memory"]:
+            with suppress(nvml.NVMLError):  # a card that shares the host's RAM reports none
+                card["memory"] = nvml.nvmlDeviceGetMemoryInfo(handle).total
         return card
 
     def usage(self, number: int, with_pids: bool) -> Reply:
