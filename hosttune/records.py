@@ -78,6 +78,8 @@ def _like(default: object, value: object, name: str) -> object:
         return tuple(expect(item, str, name) for item in expect(value, list, name))
     if isinstance(default, Mapping):
         return {key: expect(item, str, name) for key, item in expect(value, dict, name).items()}
+    if default is None:  # a number that may be unknown, where 0 would be a reading
+        return None if value is None else expect(value, int, name)
     if isinstance(default, float) and type(value) is int:
         value = float(value)
     return expect(value, type(default), name)

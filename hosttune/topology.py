@@ -69,6 +69,7 @@ class Card(NamedTuple):
     vendor: str = NVIDIA
     is_asleep: bool = False  # its limits were not read, since that would wake it
     celsius: int | None = None  # only NVIDIA's cards give it here
+    memory: int = 0  # in bytes; read only on request
 
     @property
     def label(self) -> str:
@@ -79,7 +80,6 @@ class Card(NamedTuple):
     def identity(self) -> str:
         """How the ledger names it."""
         return self.uuid or self.pci
-    memory: int = 0  # in bytes; read only on request
 
 
 class Topology(NamedTuple):

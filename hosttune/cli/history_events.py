@@ -8,6 +8,7 @@ from tempfile import SpooledTemporaryFile
 
 from hosttune.change import DRIFT
 from hosttune.cli.output import JSON_VERSION, log, log_problems
+from hosttune.cli.reports import actor_json, by_json
 from hosttune.engine.entries import Event
 from hosttune.errors import Exit, Incomplete, Level, printable
 from hosttune.history.events import Past
@@ -83,12 +84,7 @@ def _as_json(past: Past) -> dict[str, object]:
     return {
         "time": past.time,
         **({"text": event.text, "cause": what["cause"]} if event.is_act else what),
-        "by": _actor(past.by),
-        "by_note": past.by.note or None,
+        **by_json(past.by),
         "command": event.command,
-        "run_by": _actor(event.runner),
+        "run_by": actor_json(event.runner),
     }
-
-
-def _actor(actor: Actor) -> dict[str, object]:
-    return {name: getattr(actor, name) or None for name in ("command", "pid", "unit", "user")}

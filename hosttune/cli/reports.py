@@ -53,13 +53,17 @@ def pause_json(pause: Pause) -> dict[str, object]:
     }
 
 
-def actor_json(actor: Actor | None) -> dict[str, object]:
-    return {name: value or None for name, value in (actor or Actor())._asdict().items()}
+def actor_json(actor: Actor) -> dict[str, object]:
+    return {name: getattr(actor, name) or None for name in ("command", "pid", "unit", "user")}
+
+
+def by_json(actor: Actor) -> dict[str, object]:
+    return {"by": actor_json(actor), "by_note": actor.note or None}
 
 
 def fights_json(ledger: Ledger, now: float) -> list[dict[str, object]]:
     return [
-        {**fight._asdict(), "lane": fight.lane or None, "by": actor_json(fight.by)}
+        {**fight._asdict(), "lane": fight.lane or None, **by_json(fight.by or Actor())}
         for fight in fights.under_way(ledger, now)
     ]
 
@@ -77,5 +81,5 @@ def _change(line: Line) -> dict[str, object]:
         "phase": change.phase.name.lower(),
         "result": line.result.value if line.result else "planned",
         "detail": line.detail or None,
-        "by": actor_json(change.by),
+        **(by_json(change.by) if change.by else {}),
     }

@@ -2,6 +2,7 @@
 
 import json
 import re
+from functools import reduce
 from pathlib import Path
 
 import jsonschema
@@ -9,6 +10,7 @@ import pytest
 import yaml
 
 from hosttune.config.keys import SCHEMA_PATH
+from hosttune.settings.cpufreq.model import CAP, FLOOR
 from tests.fast.box import REFERENCE, ROOT, cli
 
 REFUSALS = yaml.safe_load((Path(__file__).parent / "scenarios/refusals.yaml").read_bytes())
@@ -139,10 +141,18 @@ def test_an_editor_accepts_the_shipped_configs_under_the_schema():
 
 def test_schema_code_and_docs_name_the_same_keys():
     sections = [SCHEMA, *SCHEMA["$defs"].values()]
-    keys = {key: rule for section in sections for key, rule in section["properties"].items()}
-    assert all(rule["description"] and rule["examples"] for rule in keys.values())
+    rules = [item for section in sections for item in section["properties"].items()]
+    keys = {key for key, _ in rules}
+    for key, rule in rules:
+        if "description" not in rule:  # a profile's key is described where it points
+            rule = reduce(dict.get, rule["$ref"].split("/")[1:], SCHEMA)
+        assert rule["description"] and rule["examples"], key
     readers = [ROOT / "hosttune/config/build.py", *ROOT.glob("hosttune/settings/*/config.py")]
     read = re.findall(r'fields\.get\("(\w+)"\)', "".join(path.read_text() for path in readers))
-    assert {*read, "lanes", "gpus"} == keys.keys()
+    of_profiles = re.findall(r'"([a-z_]+)"', (ROOT / "hosttune/config/when.py").read_text())
+    conditions = SCHEMA["$defs"]["when"]["properties"].keys()
+    assert conditions <= {*of_profiles}
+    assert {*read, *conditions, CAP, FLOOR, "lanes", "gpus", "profiles", "when"} == keys
     manual = (ROOT / "docs/config.md").read_text()
-    assert set(re.findall(r"^\| `(\w+)` \|", manual, re.MULTILINE)) == keys.keys()
+    cells = re.findall(r"^\| (`\w+`(?:, `\w+`)*) \|", manual, re.MULTILINE)
+    assert {*re.findall(r"\w+", " ".join(cells))} == keys

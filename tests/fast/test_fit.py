@@ -220,6 +220,8 @@ nvmlShutdown = nvmlInit
 def nvmlDeviceGetCount(): return 2
 nvmlDeviceGetHandleByIndex, nvmlDeviceGetUUID, nvmlDeviceGetName = int, str, str
 def nvmlDeviceGetPciInfo(n): return SimpleNamespace(domain=0, bus=n, device=0)
+NVML_TEMPERATURE_GPU = 0
+def nvmlDeviceGetTemperature(n, sensor): raise NVMLError
 nvmlDeviceGetPersistenceMode = nvmlDeviceGetPowerManagementLimit = unsupported
 def nvmlDeviceGetMemoryInfo(n): return unsupported(n) if n else SimpleNamespace(total=80 << 30)
 """

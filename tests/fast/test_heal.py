@@ -254,7 +254,7 @@ def test_a_tight_loop_is_a_named_fight_that_waits_for_the_poll(host, box):
     assert sum(heard) < trail.MOST_WRITES
     assert [line[:6] for line in host.undo(OTHER_CAP, PEAK, TLP)] == ["cpus 5"]
 
-    by = {"command": "tuned", "pid": 70, "unit": "tuned.service", "user": None, "note": None}
+    by = {"command": "tuned", "pid": 70, "unit": "tuned.service", "user": None}
     (fight,) = host.saved().json("status")["fights"]
     assert (fight["targets"], fight["undone"], fight["by"]) == (["policy4"], 5, by)
     assert f"last known writer is {BY_TUNED}" in " ".join(box.run("status").stdout.split())
@@ -267,7 +267,7 @@ def test_a_tight_loop_is_a_named_fight_that_waits_for_the_poll(host, box):
     assert [change["by"] for change in box.json("check", code=1)["changes"]] == [by]
     assert [change["by"] for change in box.json("apply")["changes"]] == [by]
     box.put({CAP: f"{PEAK}\n"})
-    assert [change["by"] for change in box.json("apply")["changes"]] == [dict.fromkeys(by)]
+    assert ["by" in change for change in box.json("apply")["changes"]] == [False]
 
     assert host.poll() == [f"{HEALED}, undone by {BY_TUNED}"]
     assert CAP in host.watcher.paths

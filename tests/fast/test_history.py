@@ -124,7 +124,7 @@ def test_the_exits_are_acts_beside_the_changes_that_they_make(host):
 
 def test_a_switch_of_a_profile_is_an_act_even_if_it_changes_nothing(host):
     profile = "profiles: {sprint: {lanes: {ci: {max_frequency: none}}}}\n"
-    host.box.config(host.box.config_path.read_text() + profile)
+    host.box.config_path.write_text(host.box.config_path.read_text() + profile)
     host.box.apply()
     for words in (["off", "sprint"], ["on", "sprint"], ["auto"]):
         host.run("profile", *words)

@@ -1172,7 +1172,7 @@ SUBSYSTEM=="cpu", ATTR{[cpu/cpu0]cpufreq/scaling_max_freq}="»2000000"
 SUBSYSTEM=="cpufreq", ATTR{scaling_max_freq}:="»2000000"
 KERNEL=="card0", ATTR{device/hwmon/hwmon0/power1_cap}="»150000000"
 KERNEL=="card0", RUN+="/usr/bin/nvidia-smi -pl %n"
-KERNEL=="cpu0", RUN+="/bin/sh -c 'for c in /sys%p; do echo »2400000 > $$c/cpufreq/scaling_max_freq; done'"
+RUN+="/bin/sh -c 'for c in /sys%p; do echo »2400000 > $$c/cpufreq/scaling_max_freq; done'"
 -- 51-b.rules
 LABEL="start"
 KERNEL=="card0", RUN+="/usr/bin/taskset -pc »0-3 1"

@@ -320,6 +320,6 @@ def test_each_step_is_read_back(host, monkeypatch, stuck_at, code, said):
     monkeypatch.setattr(
         host.files, "write", lambda p, text: write(p, f"{stuck_at}000000" if p == path else text)
     )
-    monkeypatch.setattr("hosttune.settings.cpufreq.caps.POLL_SECONDS", 1)
+    monkeypatch.setattr("hosttune.settings.cpufreq.settling.POLL_SECONDS", 1)
     assert said in host.run(*CPU, "3GHz", *BENCH, code=code).stderr
     assert len(host.commands) == (code == 0)
