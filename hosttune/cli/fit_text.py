@@ -23,7 +23,9 @@ def lines(
     yield from (f"  {row}" for row in columns([*_memory(model, whole)], left=(0, 2)))
     yield ""
     yield from (f"  {row}" for row in columns([*_cache(model, whole)], left=(0, 2)))
-    if advice:
+    if setup.usable <= setup.gpus * setup.overhead:
+        yield from ("", "The overhead alone fills each card, so check --overhead and --vram.")
+    elif advice:
         yield from ("", "Any one of these would make it fit:")
         yield from (f"  {line}" for line in _remedies(model, advice))
     yield from [""] if notes else []
@@ -56,6 +58,9 @@ def _memory(model: Model, result: Estimate) -> Iterator[Sequence[str]]:
     each = f"{setup.gpus} x {format_size(setup.vram)} x {setup.utilization:g}"
     yield "  usable memory", format_size(setup.usable), each
     yield "- overhead", format_size(overhead), f"{setup.gpus} x {format_size(setup.overhead)}"
+    if result.uneven:
+        layers = f"{_count(model.cache.layers, 'layer')} do not divide by {setup.gpus}"
+        yield "- uneven split", format_size(result.uneven), layers
     yield "- weights", format_size(model.weights), ""
     yield "= left for the cache", "-" * (result.room < 0) + format_size(abs(result.room)), ""
 

@@ -49,7 +49,7 @@ def read_cache(config: Fields, notes: list[str]) -> Cache:
         raise fields.unknown("no layer has attention")
     states = [_state(fields, notes)] * recurrent if recurrent else []
     context = fields.number(*_CONTEXT, default=0)
-    return Cache(tuple(attention), tuple(states), fields.number(*_HEADS), context)
+    return Cache(tuple(attention), tuple(states), len(kinds), fields.number(*_HEADS), context)
 
 
 def _text_model(config: Fields) -> Fields:

@@ -54,6 +54,7 @@ class Estimate(NamedTuple):
     split: str | None  # None on one card
     shares: tuple[Share, ...]
     state_bytes: int
+    uneven: int  # what stays empty because a card holds only whole layers
     room: int  # for the cache; below 0 where the weights do not fit
 
     @property
@@ -91,8 +92,16 @@ def estimate(model: Model, setup: Setup, split: str | None = None) -> Estimate:
         numbers = layers * attention.heads * (attention.key + attention.value) * copies
         token_bytes = -(-numbers * BLOCK_BYTES[setup.kv_dtype] // BLOCK)
         shares.append(Share(attention, layers, copies, token_bytes))
-    room = setup.usable - setup.gpus * setup.overhead - model.weights
-    return Estimate(setup, split, tuple(shares), sum(model.cache.states), room)
+    free = setup.usable - setup.gpus * setup.overhead
+    uneven = _uneven(max(0, free), model.cache.layers, setup.gpus) if split == BY_LAYERS else 0
+    room = free - uneven - model.weights
+    return Estimate(setup, split, tuple(shares), sum(model.cache.states), uneven, room)
+
+
+def _uneven(free: int, layers: int, gpus: int) -> int:
+    """The card with the most layers fills first."""
+    places = -(-layers // gpus) * gpus
+    return free * (places - layers) // places
 
 
 def _usual_split(model: Model, gpus: int) -> str | None:

@@ -63,7 +63,7 @@ class Fields(NamedTuple):
 
     def unknown(self, sign: str) -> Refused:
         return Refused(
-            f"{self.path} has an unknown kind of cache ({quoted(sign)})",
+            f"{self.path} has an unknown kind of cache, as {quoted(sign)} shows",
             "hosttune does not guess, so read the cache's size from the server's log",
         )
 

@@ -55,7 +55,7 @@ def read_cache(path: str, values: Mapping[str, object], notes: list[str]) -> Cac
         )
     states = (state,) * sum(recurrent) if state else ()
     context = fields.number("context_length", default=0)
-    return Cache(tuple(attention), states, query_heads, context)
+    return Cache(tuple(attention), states, count, query_heads, context)
 
 
 def _attention(fields: Fields, query_heads: int, heads: int, window: int) -> Attention:

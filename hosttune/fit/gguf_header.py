@@ -1,5 +1,6 @@
 """The header of a GGUF file, versions 2 and 3. The tensors behind it are never read."""
 
+import math
 import os
 import struct
 from pathlib import Path
@@ -18,6 +19,9 @@ MOST_SETTINGS, MOST_TENSORS = 4096, 100_000
 
 NOT_KEPT = "..."  # stands for a long string or array, such as the vocabulary
 _LONGEST_KEPT_STRING = 1024
+_MOST_DIMENSIONS = 8
+# Of a number in F32, F16 and BF16. No quantized type takes less than one bit.
+_BITS = {0: 32, 1: 16, 30: 16}
 _STRING, _ARRAY = 8, 9
 _NUMBERS = dict(enumerate("BbHhIif?")) | {10: "Q", 11: "q", 12: "d"}
 
@@ -55,15 +59,15 @@ class _Reader:
         _require_at_most(MOST_SETTINGS, settings, "settings")
         _require_at_most(MOST_TENSORS, tensors, "tensors")
         values = {self.string(): self.value(self.number("I")) for _ in range(settings)}
-        last_offset = max((self.tensor_offset() for _ in range(tensors)), default=None)
-        # The last tensor has at least one byte.
-        data = 0 if last_offset is None else last_offset + 1
+        data = max((self.tensor_end() for _ in range(tensors)), default=0)
         return Header(values, tensors, self.position + data)
 
-    def tensor_offset(self) -> int:
+    def tensor_end(self) -> int:
+        """The earliest that it can end."""
         self.string()
-        self.skip(8 * self.number("I") + 4)  # its dimensions and type
-        return int(self.number("Q"))
+        _require_at_most(_MOST_DIMENSIONS, dimensions := self.number("I"), "dimensions in a tensor")
+        *shape, kind, offset = struct.unpack(f"<{dimensions}QIQ", self.take(8 * dimensions + 12))
+        return int(offset + math.prod(shape) * _BITS.get(kind, 1) // 8)
 
     def value(self, kind: int) -> object:
         if kind == _STRING:

@@ -23,6 +23,7 @@ class Attention(NamedTuple):
 class Cache(NamedTuple):
     attention: tuple[Attention, ...]  # one for each layer that has a cache of its own
     states: tuple[int, ...]  # the bytes that each recurrent layer keeps for a sequence
+    layers: int
     query_heads: int
     context: int  # the longest that the model allows, or 0 where it does not say
 

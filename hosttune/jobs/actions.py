@@ -56,7 +56,14 @@ def _limit(timeout: Node, values: Combination | None) -> Limit | None:
         return None
     minutes = "?".join(_pattern(timeout.text, values))
     seconds = float(minutes) * 60 if re.fullmatch(r"[0-9]{1,6}(\.[0-9]+)?", minutes) else None
-    return Limit(seconds or None, "workflow", timeout.place, _SPELLING)
+    limit = Limit(seconds or None, "workflow", timeout.place, _SPELLING)
+    # The edit belongs in the matrix. In place of the expression, it would hit the other jobs too.
+    expression = _EXPRESSION.fullmatch(timeout.text.strip())
+    if expression and (match := _MATRIX_VALUE.fullmatch(expression[1])):
+        node, key = _matrix_node(match[1], values or {}), match[1].rpartition(".")[2]
+        spelling = f"{key}: {{}}" if node else ""
+        return limit._replace(place=node.place if node else limit.place, spelling=spelling)
+    return limit
 
 
 def _pattern(text: str, values: Combination | None) -> Pattern:
@@ -77,14 +84,19 @@ def _pattern(text: str, values: Combination | None) -> Pattern:
 def _evaluate(expression: str, values: Combination) -> str | None:
     if not (match := _MATRIX_VALUE.fullmatch(expression)):
         return None
-    first, *path = match[1].split(".")
-    node = values.get(first)
-    for key in path:
-        node = node and node.fields.get(key)
+    node = _matrix_node(match[1], values)
     if node and node.value:
         return None if "${{" in (node.text or "") else node.text
     otherwise = match[2] or ""
     return None if re.match(r"[a-z]+\.", otherwise) else otherwise
+
+
+def _matrix_node(name: str, values: Combination) -> Node | None:
+    first, *path = name.split(".")
+    node = values.get(first)
+    for key in path:
+        node = node and node.fields.get(key)
+    return node
 
 
 def _patterns(label: str, own: Combination, whole: Combination) -> list[Pattern]:

@@ -1,6 +1,7 @@
 """What to say about a job that ended on its limit, or is near it."""
 
 import math
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from hosttune.jobs.rules import Limit
@@ -16,17 +17,35 @@ class Finding(NamedTuple):
     suggested_limit_s: int
 
 
-def finding_for(job: Job, ceiling: float) -> Finding | None:
-    is_near = job.share is not None and round(job.share, 6) > ceiling
-    if not job.at_limit and not is_near:
-        return None
-    limit = job.limit_seconds
+def findings_for(jobs: Iterable[Job], ceiling: float) -> list[Finding]:
+    """Jobs whose limit is one line of a file all get the longest that any of them needs."""
+    needs = [
+        (job, _minutes(job, ceiling)) for job in jobs if job.at_limit or _is_near(job, ceiling)
+    ]
+    longest = {_line(job): minutes for job, minutes in sorted(needs, key=lambda need: need[1])}
+    return [_finding(job, ceiling, longest[_line(job)]) for job, _ in needs]
+
+
+def _line(job: Job) -> object:
+    return job.limit.place if job.limit and job.limit.spelling else job.key
+
+
+def _is_near(job: Job, ceiling: float) -> bool:
+    return job.share is not None and round(job.share, 6) > ceiling
+
+
+def _minutes(job: Job, ceiling: float) -> int:
     # A run that was stopped needed at least as long as it got.
-    needed = max(job.p95, limit or job.longest) if job.at_limit else job.p95
-    minutes = max(1, math.ceil(round(needed / ceiling / 60, 6)))
+    needed = max(job.p95, job.limit_seconds or job.longest) if job.at_limit else job.p95
+    return max(1, math.ceil(round(needed / ceiling / 60, 6)))
+
+
+def _finding(job: Job, ceiling: float, minutes: int) -> Finding:
+    limit, is_near = job.limit_seconds, _is_near(job, ceiling)
     fix = _edit(job.limit, minutes)
     if not job.at_limit:
-        message = f"{job.label} is near {_its_limit(job)}: its p95 of {length(job.p95)} is "
+        how = "over" if job.p95 > (limit or 0) else "near"
+        message = f"{job.label} is {how} {_its_limit(job)}: its p95 of {length(job.p95)} is "
         message += f"{job.share:.2f} of it, over the ceiling of {ceiling:g}"
     else:
         count = f"{job.at_limit:,} of {counted(job.runs, 'run')}"
@@ -41,7 +60,7 @@ def finding_for(job: Job, ceiling: float) -> Finding | None:
 
 
 def _edit(limit: Limit | None, minutes: int) -> str:
-    if not limit or not limit.place:
+    if not limit or not limit.place or not limit.spelling:
         return f"raise its limit to {minutes} min"
     edit = f"write `{limit.spelling.format(minutes)}` ({limit.place.file}:{limit.place.line})"
     if limit.source == "inferred":

@@ -16,9 +16,9 @@ _OUTCOMES = {
     status: outcome
     for outcome, statuses in {
         "success": "success succeeded successful passed pass ok neutral",
-        "failed": "failure failed fail error errored cancelled canceled aborted killed",
+        "failed": "failure failed fail error errored cancelled canceled aborted killed unstable",
         "timed_out": "timed_out timedout timeout",
-        "not_run": "skipped manual stale action_required startup_failure",
+        "not_run": "skipped not_built manual stale action_required startup_failure",
         "unfinished": "queued requested waiting pending created scheduled blocked preparing "
         "unknown running in_progress waiting_for_resource waiting_for_callback canceling "
         "cancelling",
@@ -71,7 +71,9 @@ class Listing:
             return "not_run" if not started else "no_end" if outcome else "unfinished"
         if not outcome:
             what = f"the status {quoted(status)} does not say how the job ended"
-            raise BadValue(what, "write success, failure or cancelled, or add `conclusion`")
+            raise BadValue(
+                what, "write success, failure or cancelled; GitHub has that in `conclusion`"
+            )
         seconds = seconds_between(started, ended)
         if seconds < 0:
             return "backwards"

@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Iterator
-from typing import Any, TextIO
+from typing import Any, TextIO, cast
 
 from hosttune.errors import Place, Problem, Refused, quoted
 
@@ -90,13 +90,12 @@ class Pages:
             return None
         head = text[at:start] + "{}"
         try:
-            fields: Row
             fields, length = self._decode(head + text[end : end + AFTER_STEPS])
         except (ValueError, RecursionError):
             return None
         # A job with no steps ends before those that were found.
         self._at = at + length if length < len(head) else end + length - len(head)
-        return fields
+        return cast(Row, fields)
 
     def _key(self) -> str:
         if self._peek() != '"':

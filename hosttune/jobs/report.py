@@ -7,7 +7,7 @@ from datetime import datetime
 from typing import NamedTuple
 
 from hosttune.errors import Refused, did_you_mean, listed, quoted
-from hosttune.jobs.advice import Finding, counted, finding_for, length
+from hosttune.jobs.advice import Finding, counted, findings_for, length
 from hosttune.jobs.listing import Listing, Run
 from hosttune.jobs.rules import Limit, Rules, closest, flag_rules, workflow_limits
 from hosttune.jobs.stats import (
@@ -73,7 +73,7 @@ def report(
     split = None if split_at is None else _split(groups, stated, limits, split_at)
     # After an edit, what counts is how a job runs now.
     latest = {job.key: job for job in whole.jobs + (split.after.jobs if split else [])}
-    findings = [*filter(None, (finding_for(job, ceiling) for job in latest.values()))]
+    findings = findings_for(latest.values(), ceiling)
     judged = [*latest.values()]
     if inferred := [job.label for job in judged if job.limit and job.limit.source == "inferred"]:
         notes.append(f"inferred from where unsuccessful runs end: the limit of {listed(inferred)}")
@@ -166,7 +166,7 @@ def _own_limit(runs: Sequence[Run], stated: Limit | None, is_after: bool) -> Lim
 def _one_sided(groups: Mapping[Key, list[Run]], side: str) -> Refused:
     starts = [run.started for runs in groups.values() for run in runs]
     fix = "export more jobs"
-    if starts:
+    if len(set(starts)) > 1:
         fix += f", or split between {local_time(min(starts))} and {local_time(max(starts))}"
     return Refused(f"no finished job started {side} the time of --split", fix)
 

@@ -45,7 +45,8 @@ def parse_when(text: str) -> float:
     try:
         return parse_moment(f"{text} 00:00" if is_date else text, order_shown_by(text)).seconds
     except BadValue as error:
-        raise BadValue(error.what.replace(f"{text} 00:00", text), error.fix) from None
+        what = error.what.replace(f"{text} 00:00", text).removesuffix(" with a time of day")
+        raise BadValue(what, error.fix) from None
 
 
 def seconds_between(started: Moment, ended: Moment) -> float:

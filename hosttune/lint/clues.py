@@ -8,6 +8,7 @@ from hosttune.lint.file_table import FILES
 _STEMS = (
     *("cpuset", "affinity", "cpufreq", "cpu-mask", "cpu-range", "-smi", "perf-pct", "irqbalance"),
     *("taskset", "numactl", "cpupower", "llama", ".gguf", "tuned", "workqueue", "resctrl"),
+    *("-perf-on-", "cpu-boost"),
 )
 # These are everyday words. The folder that makes them a setting is among the stems.
 _TOO_COMMON = {"boost", "cpumask", "schemata", "cpus-list"}

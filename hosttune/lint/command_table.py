@@ -50,13 +50,13 @@ ROWS = [
     _operand("virsh", "emulatorpin", "--domain --cpulist", *_LIBVIRT),
     _operand("virsh", "iothreadpin", "--domain --iothread --cpulist", *_LIBVIRT),
     _option("virt-install", "", "--cpuset", *_LIBVIRT),
-    _option(
-        "virt-install virt-xml",
-        "",
-        "--vcpus --cputune",
-        *_LIBVIRT,
-        part=r"\bcpuset=((?:[^,]|,(?=[\d^]))+)",
+    *(
+        _option(program, "", option, *_LIBVIRT, part=r"\bcpuset=((?:[^,]|,(?=[\d^]))+)")
+        for program in ("virt-install", "virt-xml")
+        for option in ("--vcpus", "--cputune")
     ),
+    _option("tuna", "isolate", "-c --cpus", LIST, settings.EXCLUSIVE),
+    _option("x86_energy_perf_policy", "", "-t --turbo-enable", notations.SWITCH, settings.BOOST),
     _option("qm pvesh", "set create", "-affinity --affinity", LIST, settings.GET),
     Row("lxc incus", "set", settings.NAMES["limits.cpu"], "limits.cpu", until=""),
     Row("lxc-cgroup", "", settings.CPUSET_FILE, "cpuset.cpus"),

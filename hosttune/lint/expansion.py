@@ -124,6 +124,10 @@ class Expander:
                 yield from self._variable(match[1], inner, scope)
             if match["fallback"]:
                 yield from self.values(inner.group(match, "fallback").unquote(), scope)
+        else:
+            name = re.split("[#%]", inner.chars)[0]
+            for column in shell_tables.trimmed(inner, scope):
+                yield Value(column.chars, scope.file, column.start, name)
 
     def _substitution(self, inner: Text, scope: Scope) -> Iterator[Value]:
         """Expands `$(CPUS)`, `$(or $(CPUS),4-15)`, `$(x || echo 4-15)` and `$((WATTS * 1000))`."""

@@ -63,6 +63,10 @@ def _named(notation: Notation, fix: str, *names: str) -> dict[str, Setting]:
     return {name: Setting(name, notation, fix) for name in names}
 
 
+def _of_tlp(notation: Notation, fix: str, name: str) -> dict[str, Setting]:
+    return _named(notation, fix, f"{name}_ON_AC", f"{name}_ON_BAT")
+
+
 # These names are settings wherever they appear, as NAME=VALUE or as a key.
 NAMES = {
     **_named(LIST, UNIT, "AllowedCPUs", "StartupAllowedCPUs", "CPUAffinity"),
@@ -77,6 +81,11 @@ NAMES = {
     **_named(notations.LIST_OR_COUNT, FROM_GET, "limits.cpu"),
     **_named(LIST, EXCLUSIVE, "IRQBALANCE_BANNED_CPULIST"),
     **_named(notations.KERNEL_MASK, EXCLUSIVE, "IRQBALANCE_BANNED_CPUS"),
+    **_of_tlp(notations.FREQUENCY, CAP, "CPU_SCALING_MAX_FREQ"),
+    **_of_tlp(notations.FLOOR, FLOOR, "CPU_SCALING_MIN_FREQ"),
+    **_of_tlp(notations.PERCENT_CAP, CAP, "CPU_MAX_PERF"),
+    **_of_tlp(notations.PERCENT_FLOOR, FLOOR, "CPU_MIN_PERF"),
+    **_of_tlp(notations.SWITCH, BOOST, "CPU_BOOST"),
     "cpuset.cpus": CPUSET_FILE,
 }
 

@@ -23,6 +23,10 @@ _READERS = ("read", "mapfile", "readarray")
 _KEYED = re.compile(rf"({BRACKETS})=")
 _CAT = re.compile(r"""\$\(\s*cat\s*<<-?\s*["'\\]?(\w+)["']?[ \t]*\n(.*)\n\s*\1\s*\)""", re.DOTALL)
 _VARIABLE = re.compile(rf"\$(\w+)|\$\{{(\w+)({BRACKETS})?\}}")
+_ROW = re.compile(r"[ :=|;]")
+_TRIM = re.compile(
+    r"(?P<name>\w+)(?:(?P<start>##?)\*(?P<after>[ :=|;])|(?P<end>%%?)(?P<before>[ :=|;])\*)"
+)
 _OPTION_WITH_VALUE = re.compile(r"-[a-z]*[dinNptuOscC]")
 
 
@@ -87,6 +91,24 @@ def from_list(name: str, words: Sequence[Text]) -> Values:
     # A table of lists is one finding, and the words of a command mean nothing one by one.
     if not LIST.matches(whole.chars) and not any(item.chars.startswith("-") for item in items):
         yield from ((name, item) for item in items[:MOST_ENTRIES] if len(items) > 1)
+
+
+def loop_rows(name: str, words: Sequence[Text]) -> Values:
+    """`for row in web:0-3 "db 4-7"`. Only such rows mean something one by one."""
+    rows = (word for word in words[:MOST_ENTRIES] if _ROW.search(word.chars))
+    return ((name, row) for row in rows if len(words) > 1 and not LIST.matches(row.chars))
+
+
+def trimmed(parameter: Text, scope: Scope) -> Iterator[Text]:
+    """What `${row#*:}` and `${row%%:*}` leave of the rows that are spelled out."""
+    if not (match := _TRIM.fullmatch(parameter.chars)):
+        return
+    way, separator = match["start"] or match["end"], match["after"] or match["before"]
+    rows = _spelled_out(Text.at(f"${match['name']}", parameter.start), scope, DEEPEST_VARIABLE)
+    for row in islice(rows, MOST_ENTRIES):
+        at = row.chars.find(separator) if way in ("#", "%%") else row.chars.rfind(separator)
+        if at >= 0 and "$" not in row.chars:
+            yield row.cut(at + 1) if match["start"] else row.cut(0, at)
 
 
 def unwrapped(value: Text) -> Text:

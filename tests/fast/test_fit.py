@@ -113,6 +113,18 @@ def test_a_split_copies_the_heads_that_it_cannot_divide(fit, config, gpus, split
     assert (result["split"], result["kv_bytes_per_token"]) == (split, per_token)
 
 
+def test_the_card_with_the_most_layers_fills_first(fit):
+    # Of 10 layers of 1 GB, one of three cards holds 4.
+    options = "--weights 10GB --gpus 3 --context 1 --vram"
+    assert "- uneven split" in fit.text(dense(10), f"{options} 3.9GB", *EXACT, code=1)
+    assert fit(dense(10), f"{options} 5GB", *EXACT)["tokens"] == GB // (4 * 4096)
+
+
+def test_nothing_is_proposed_for_cards_that_the_overhead_fills(fit):
+    text = fit.text(dense(10), "--weights 1GB --vram 2GB", code=1)
+    assert "overhead alone fills each card" in text and "host RAM" not in text
+
+
 def test_a_split_by_layers_keeps_one_copy(fit, box, tmp_path):
     (note,) = fit(LATENT, "--weights 2GB --vram 2GB --gpus 2", *EXACT)["notes"]
     assert note.endswith(f"leave {2 * GB // 11520:,} tokens")

@@ -140,6 +140,7 @@ REFUSED = [
     ({"m.gguf": array(99, 1)}, "unknown type 99"),
     ({"m.gguf": settings()}, "general.architecture"),
     ({"m.gguf": (gguf(last_offset=2 * GB), GB)}, "ends before its weights do"),
+    ({"m.gguf": (gguf(), len(gguf()) + 4095)}, "ends before its weights do"),
     ({"m.gguf": (gguf(settings={"attention.head_count_kv": [8] * 2000}), GB)}, "head_count_kv"),
     ({"m.gguf": (SPLIT, GB)}, "one part of the weights"),
     ({"m-00001-of-00002.gguf": (SPLIT, GB)}, "m-00002-of-00002.gguf is missing"),

@@ -263,6 +263,35 @@ def test_the_names_of_a_gitlab_pipeline(write):
     assert limits_of(["test"], "--workflows", "other.yml") == {"test": 1200}
 
 
+def test_an_edit_never_shortens_the_limit_of_another_job(write):
+    write(
+        "ci.yml",
+        """\
+        jobs:
+          test:
+            timeout-minutes: 10
+            strategy: {matrix: {py: [a, b]}}
+          build:
+            name: Build ${{ matrix.arch }}
+            timeout-minutes: ${{ matrix.t }}
+            strategy:
+              matrix:
+                include:
+                  - {arch: amd64, t: 5}
+                  - {arch: arm64, t: 30}
+        """,
+    )
+    lengths = {"test (a)": 360, "test (b)": 198, "Build amd64": 108, "Build arm64": 400}
+    runs = [(name, seconds, "success") for name, seconds in lengths.items()]
+    assert {
+        f["name"]: f["fix"] for f in report(runs, "--workflows=ci.yml", code=1)["findings"]
+    } == {
+        "test (a)": "write `timeout-minutes: 20` (ci.yml:3)",
+        "test (b)": "write `timeout-minutes: 20` (ci.yml:3)",
+        "Build amd64": "write `t: 6` (ci.yml:11)",
+    }
+
+
 def test_one_name_in_two_workflows(write):
     write("ci.yml", "name: CI\njobs:\n  test: {timeout-minutes: 5}\n")
     write("night.yml", "jobs:\n  test: {timeout-minutes: 50}\n")

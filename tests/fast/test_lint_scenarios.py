@@ -419,6 +419,17 @@ t=(0 0); t=($(lscpu -p)); taskset -c ${t[0]} a
 t[0]=0; read -ra t < /run/cpus; taskset -c ${t[0]} a
 W=»150; W=$((W * 1000000)); echo $W > "$hwmon/power1_cap"
 t=(»0-3); t=("${t[@]}" »4-7); taskset -c ${t[0]} a; taskset -c ${t[1]} a
+for p in web:»0-3 db:»4-7; do docker update --cpuset-cpus "${p#*:}" "${p%:*}"; done
+T=(»0-3=web »4-7=db); for e in "${T[@]}"; do taskset -c "${e%%=*}" x; done
+for e in "web »0-3" "db »4-7"; do read -r n a <<< "$e"; taskset -c "$a" "$n"; done
+for p in web:8080 db:5432; do taskset -c "$(hosttune get "${p%:*}")" serve "${p#*:}"; done
+for p in "$@"; do taskset -c "${p#*:}" x; done
+find /sys/devices -name scaling_max_freq | while read -r f; do echo »3000000 >"$f"; done
+find . -name notes | while read -r f; do taskset -c "$f" x; echo 3000000 >"$f"; done
+tuna isolate --cpus=»4-7; tuna show_threads --cpus=4-7
+x86_energy_perf_policy --turbo-enable »0
+CPU_SCALING_MAX_FREQ_ON_AC=»3000000; CPU_MAX_PERF_ON_BAT=»80; CPU_MAX_PERF_ON_AC=100
+CPU_BOOST_ON_AC=»0
 """.strip().splitlines()
 
 # `== name` starts a scenario, and `-- name` another file of the same one.

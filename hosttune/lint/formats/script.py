@@ -82,6 +82,9 @@ class _Script:
         elif first == "for":
             if len(words) > 3 and words[2].chars == "in":
                 self._assign(words[1].chars, Text.join(words[3:], " "))
+                self._fill(
+                    shell_tables.loop_rows(words[1].chars, words[3:]), self.scope, words[-1].end
+                )
             self._note_counters(words[-1])
         elif first == "unset" or shell_tables.is_reader(words):
             for word in words[1:]:
@@ -138,6 +141,10 @@ class _Script:
         while not command.stdin and (earlier := command.piped_from):
             if not _PASSES_ROWS.fullmatch(" ".join(word.chars for word in earlier.words)):
                 program = earlier.words[0].chars if earlier.words else ""
+                if program in ("find", "ls"):  # as if the loop were over `$(find ...)`
+                    listing = Text.join(earlier.words, " ")
+                    ends = Text.at("$(", listing.start), Text.at(")", listing.end)
+                    return Text.join([ends[0], listing, ends[1]])
                 return printed_by(earlier) or self.printed_tables.get(program)
             command = earlier
         return command.stdin
