@@ -38,7 +38,7 @@ class Context(NamedTuple):
         before = self.ledger.applied.get(key.kind, "") if entry is None else entry.layout
         if before == self.layout.stamp(key.kind):
             return unseen if entry is None else HARDWARE
-        return PROFILE if self.layout.is_same_file(before) else CONFIG
+        return PROFILE if self.layout.is_switched_from(before, key.kind) else CONFIG
 
     def entry(self, key: Key, found: str, wanted: str, lane: str) -> Entry:
         """The key's entry under this layout. `found` counts only the first time."""

@@ -101,7 +101,7 @@ def _lane_patch(reader: Builder, node: Node) -> LanePatch:
     if node.value == {}:
         reader.refuse(node.place, "nothing is set for this lane", f"add, say, {allowed[0]}")
     for key in (node.fields.keys() & keys.keys_of("lane")).difference(allowed):
-        what = "a profile sets only clocks and watts, and never moves a tenant"
+        what = "a profile sets only clocks and watts"
         reader.refuse(node.keys[key], what, f"the keys here are {', '.join(allowed)}")
     fields = {key: value for key, value in node.fields.items() if key in allowed}
     kinds = dict.fromkeys(keys.kinds_of_lane_keys(fields).values())

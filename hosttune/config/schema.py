@@ -22,6 +22,10 @@ def schema_problems(root: Node) -> Iterator[Problem]:
         yield from _explain(error, node)
 
 
+def _takes_list(rule: Any) -> bool:
+    return "array" in rule.get("type", ())
+
+
 def _explain(error: ValidationError, node: Node) -> Iterator[Problem]:
     schema: Any = error.schema
     example = f"write, say, {_as_yaml(schema['examples'][0])}" if "examples" in schema else ""
@@ -33,6 +37,8 @@ def _explain(error: ValidationError, node: Node) -> Iterator[Problem]:
             fix = did_you_mean(name, known, f"the keys here are {', '.join(known)}")
             if "\N{NO-BREAK SPACE}" in name:
                 fix = "it holds a no-break space: retype it"
+            elif node.fields[name].value is None and any(map(_takes_list, known.values())):
+                fix += "; if it belongs to the value before it, put the list in brackets"
             yield Problem("unknown key", fix, node.keys[name])
     elif error.validator == "required":
         for name in set(schema["required"]) - node.fields.keys():

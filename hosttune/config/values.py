@@ -69,7 +69,8 @@ def gpu_key(text: str) -> GpuKey:
         return GpuKey("uuid", "GPU" + lower[3:])
     if match := re.fullmatch(r"(?:([0-9a-f]{4,8}):)?([0-9a-f]{2}:[0-9a-f]{2}\.[0-7])", lower):
         return GpuKey("pci", f"{int(match[1] or '0', 16):04x}:{match[2]}")
-    fix = "write a vendor, an index, a whole UUID (GPU-...) or a PCI address such as 0000:41:00.0"
+    fix = "write nvidia, amd, intel, an index, a whole UUID (GPU-...) or a PCI address such as "
+    fix += "0000:41:00.0"
     raise BadValue(f"{quoted(text)} does not name a GPU", fix)
 
 

@@ -42,6 +42,7 @@ def workstation() -> Recording:
                 default_limit=600_000,
                 min_limit=400_000,
                 max_limit=600_000,
+                celsius=45,
                 memory=32 << 30,
             )
             for number, address in enumerate(CARDS)
@@ -63,6 +64,8 @@ def _files() -> dict[str, object]:
         f"{CPUFREQ}/boost": 1,
         f"{NODE}/node0/cpulist": every,
         f"{NODE}/has_memory": 0,
+        "/sys/class/hwmon/hwmon0/name": "k10temp",
+        "/sys/class/hwmon/hwmon0/temp1_input": 60_000,
     }
     for address in CARDS:
         device = {"vendor": "0x10de", "class": "0x030000", "numa_node": -1}

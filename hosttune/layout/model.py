@@ -52,9 +52,21 @@ class Layout(NamedTuple):
         """What the ledger remembers of the layout for this kind."""
         return f"{self.digest}+{self.switches[kind]}" if kind in self.switches else self.digest
 
+    @property
+    def file_digest(self) -> str:
+        """Without the kinds that a release has added."""
+        return self.digest.partition("-")[0]
+
     def is_same_file(self, stamp: str) -> bool:
         """Whether that stamp differs at most by its profiles."""
         return stamp.partition("+")[0] == self.digest
+
+    def is_switched_from(self, stamp: str, kind: str) -> bool:
+        """Whether a profile of this kind has switched since. Other kinds may be released."""
+        digest, _, switches = stamp.partition("+")
+        file_digest, *released = digest.split("-")
+        is_same = file_digest == self.file_digest and kind not in {*released, *self.released}
+        return is_same and switches != self.switches.get(kind, "")
 
     def lane(self, name: str) -> Lane | None:
         """A former name finds its lane too."""

@@ -29,7 +29,7 @@ def _heat(standing: Standing) -> str:
         return ""
     if celsius is None:
         return f"the {heat.device}'s temperature is unknown"
-    state = f"the {heat.device} is at {celsius:.0f} °C"
+    state = f"the {heat.device} is at {round(celsius, 1):g} °C"
     if not standing.memory.hot_since:
         return f"{state}; it comes on above {heat.above:g} °C"
     if celsius < heat.below:

@@ -17,6 +17,7 @@ from hosttune.profiles.memory import ON, Memory, read_memories, write_memories
 
 _CPU_SENSOR_FIX = "load its driver (coretemp or k10temp), or remove the condition"
 _GPU_SENSOR_FIX = "load the card's driver, or remove the condition"
+_FAILED_CARD_FIX = "see `hosttune measure` for the card, and `dmesg`"
 
 
 class Standing(NamedTuple):
@@ -96,6 +97,8 @@ class Moment:
             if not (reading.has_sensor or memory.sensor or was_applied):
                 yield Problem(reading.trouble, fix, profile.heat.place)
                 continue
+            if reading.has_sensor:
+                fix = "see `dmesg`" if profile.heat.device == CPU else _FAILED_CARD_FIX
             state = "on" if profile.name in self.on else "off"
             trouble = reading.trouble if reading.has_sensor else "its sensor has vanished"
             what = f"the temperature cannot be read, so the profile stays {state}: {trouble}"

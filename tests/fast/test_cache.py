@@ -72,6 +72,7 @@ def test_values_are_read_as_people_type_them(box, cache, bandwidth):
         ("amd", "max_cache", "6%", "write 6.25% or more"),
         ("haswell", "max_cache", "9%", "needs 2 at the least; write 10% or more"),
         ("intel", "max_cache", "9%", "write 9.1% or more"),
+        ("amd", "max_bandwidth", "20 Gb/s", "could mean bits or bytes"),
         ("amd", "max_bandwidth", "40%", "by a rate; write, say, 20 GB/s"),
         ("amd", "max_bandwidth", "20 GB", "unknown unit"),
         ("amd", "max_bandwidth", "20 Gbps", "unknown unit"),

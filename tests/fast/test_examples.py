@@ -96,10 +96,7 @@ def test_intel_hybrid_desktop_on_a_real_one(capture, tmp_path):
 
 
 def test_quiet_by_day(tmp_path):
-    recording = workstation()
-    chip = "/sys/class/hwmon/hwmon0"
-    recording.files.update({f"{chip}/name": "k10temp", f"{chip}/temp1_input": "60000"})
-    box = Box(tmp_path, recording, (EXAMPLES / "quiet-by-day.yaml").read_text())
+    box = Box(tmp_path, workstation(), (EXAMPLES / "quiet-by-day.yaml").read_text())
     for moment, khz, watts in [("10:00", 3_500_000, 400), ("22:00", 4_500_000, 500)]:
         box.apply("--at", f"2027-01-04 {moment}")
         assert box.policies()[khz] == "4-15,20-31" and box.gpus() == [(watts, True)] * 2

@@ -262,6 +262,23 @@ def test_a_sleeping_card_is_left_asleep_and_set_once_it_wakes(plain):
     assert plain.apply() == [f"gpu {RADEON}: power_limit 270 W -> 291 W (config)"]
 
 
+def test_a_bad_limit_that_passed_in_sleep_stops_nothing_else(plain):
+    config = "lanes: {ci: {cores: rest, max_frequency: 4 GHz}}\ngpus: {amd: {power_limit: %d W}}"
+    plain.config(config % 270)
+    plain.apply()
+    sleep(plain)
+    plain.config(config % 150)
+    plain.apply()
+    sleep(plain, False)
+    plain.set_policies("1", "scaling_max_freq", 3_000_000)
+    said = "\n".join(plain.apply(code=3))
+    assert "150 W is outside the range" in said and "3 GHz -> 4 GHz" in said
+    assert watts(plain) == 270
+    plain.run("status", code=3)
+    plain.config(config % 151)
+    assert "151 W is outside the range" in plain.apply(code=2)[0]
+
+
 def test_a_card_that_falls_asleep_within_a_pass_is_not_written_to(plain, monkeypatch):
     real = hwmon_gpus.write_limits
 

@@ -267,6 +267,7 @@ def test_only_the_cpus_sensors_are_read(host, monkeypatch):
     }
     zone = {"type": "cpu-thermal", "temp": 41_500}
     zone |= {"trip_point_0_type": "critical", "trip_point_0_temp": 110_000}
+    host.files.put("/sys/class/hwmon/hwmon0/name", "nvme\n")
     for name, value in zone.items():
         host.files.put(f"{THERMAL}/thermal_zone0/{name}", f"{value}\n")
     assert cpu_temperatures(host.files) == [("cpu-thermal", 41.5, 110)]

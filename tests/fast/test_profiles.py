@@ -37,7 +37,7 @@ profiles:
     when: {cpu_above: 85 C, until_below: 75°c}
     lanes: {ci: {max_frequency: 3 GHz}}
 """
-CI, CHIP = "4-15,20-31", "/sys/class/hwmon/hwmon2"
+CI, CHIP = "4-15,20-31", "/sys/class/hwmon/hwmon0"
 SENSOR = f"{CHIP}/temp1_input"
 SENSORS = {f"{CHIP}/name": "k10temp", f"{CHIP}/temp1_label": "Tctl", SENSOR: "50000"}
 SUNDAY, MONDAY = "2027-01-03 10:00", "2027-01-04 10:00"
@@ -276,6 +276,17 @@ def test_a_switch_waits_for_the_end_of_a_pause_or_a_revert(box, clock, way_out, 
     box.run("resume")
     box.apply()
     assert cap(box) == 3_000_000 and box.ledger()["drifts"] == {}
+
+
+def test_a_switch_keeps_its_cause_while_another_kind_is_released(box):
+    box.apply()
+    box.run("pause", "1h", "--release", "gpus")
+    assert "-> 3 GHz (lane ci, profile)" in box.run("profile", "on", "hot").stderr
+
+
+def test_a_list_without_its_brackets_gets_that_hint(box):
+    box.config("lanes: {ci: {cores: rest}}\nprofiles: {a: {when: {days: Mon, Wed}}}")
+    assert "put the list in brackets" in box.run("apply", code=2).stderr
 
 
 def test_a_switch_waits_for_the_end_of_a_sweep(tmp_path, monkeypatch, clock):

@@ -109,7 +109,8 @@ def _peak(policies: Sequence[Policy], percent: int) -> str:
 def _other_rows(lane: Lane, differences: Sequence[Change]) -> Iterator[Row]:
     own = clocks(lane)
     if own.floor:
-        why = ", as the cap is below its own value" if own.floor != own.min_frequency else ""
+        asked = own.min_frequency or own.floor
+        why = f", held down from {format_frequency(asked)} by the cap" if own.floor < asked else ""
         yield "floor", "", format_frequency(own.floor) + why
     for key, value in own._asdict().items():
         if key not in (CAP, FLOOR) and value is not None:

@@ -23,10 +23,11 @@ class GpuSettings(Control):
     kind = GPUS
 
     def observe(self) -> None:
-        ledger = self.context.ledger
+        layout, ledger = self.context.layout, self.context.ledger
         self.owned = dict(ledger.of_kind(GPUS))
         self.cards = Cards(self.machine, ledger)
-        self.wishes = Wishes(gpu_configs(self.context.layout), self.cards)
+        is_applied = ledger.has_applied(layout.file_digest)
+        self.wishes = Wishes(gpu_configs(layout), self.cards, is_applied)
         owns_nvidias = any(is_nvidias(key.target) for key in self.owned)
         owns_others = any(not is_nvidias(key.target) for key in self.owned)
         self.of_owned_vendors = [
@@ -56,7 +57,8 @@ class GpuSettings(Control):
                 self._plan_sleeper(plan, card, wish)
                 continue
             self._plan_setting(plan, card, PERSISTENCE, wish)
-            self._plan_setting(plan, card, POWER_LIMIT, wish)
+            if wish.power_limit or not wish.is_limited:  # else it keeps the limit that it has
+                self._plan_setting(plan, card, POWER_LIMIT, wish)
         return plan
 
     def _plan_missing(self, plan: Plan) -> None:

@@ -20,7 +20,7 @@ _BREADTH = {"all": 2, "vendor": 1}
 
 
 class Wish(NamedTuple):
-    power_limit: int | None = None  # None too where only a sleeping card could say the watts
+    power_limit: int | None = None  # None too where the card cannot say the watts, or take them
     persistence: bool | None = None
     is_limited: bool = False
     is_trial: bool = False
@@ -29,7 +29,10 @@ class Wish(NamedTuple):
 class Wishes:
     """Making it reads the cards that the keys name."""
 
-    def __init__(self, configs: Sequence[GpuConfig], cards: Cards) -> None:
+    def __init__(
+        self, configs: Sequence[GpuConfig], cards: Cards, is_applied: bool = False
+    ) -> None:
+        self._is_applied = is_applied
         self.by_card: dict[Card, Wish] = {}
         self.possible_limits: dict[Card, set[int | None]] = {}  # under any of the profiles
         self.refusals: list[Problem] = []
@@ -104,12 +107,16 @@ class Wishes:
         if isinstance(asked, int) and not lowest <= asked <= highest:
             what = f"{format_power(asked)} is outside the range of GPU {card.label}"
             fix = f"write {format_power(lowest)} to {format_power(highest)}"
-            self.refusals.append(Problem(what, fix, place))
         elif not limit:
             which = "lowest" if asked == MIN else "default"
             what = f"the driver of GPU {card.label} does not say what its {which} limit is"
-            self.refusals.append(Problem(what, "write watts for this card", place))
-        return limit
+            fix = "write watts for this card"
+        else:
+            return limit
+        # The config may have passed while the card slept. Its waking must not stop all the rest.
+        is_late = self._is_applied and card.vendor != NVIDIA and not config.is_trial
+        (self.absent if is_late else self.refusals).append(Problem(what, fix, place))
+        return None if is_late else limit
 
 
 def _strength(config: GpuConfig) -> tuple[bool, int, int]:
@@ -126,5 +133,6 @@ def settles_on(card: Card, asked: int | str) -> int | None:
 
 
 def review(inquiry: Inquiry) -> Verdict:
-    wishes = Wishes(gpu_configs(inquiry.config), Cards(inquiry.machine, inquiry.ledger))
+    cards = Cards(inquiry.machine, inquiry.ledger)
+    wishes = Wishes(gpu_configs(inquiry.config), cards, inquiry.is_applied)
     return Verdict(wishes.refusals, [*wishes.absent, *filter(None, [wishes.unreached])])
