@@ -81,9 +81,11 @@ def test_floors_reach_the_registers_whichever_way_they_move(guest, driver):
         guest.becomes(floors, [lowest, floor if driver == ACPI else level(floor)])
         assert guest.caps()[7] == cap
 
+    # A driver writes no register until a governor has picked another frequency than it has.
     guest.sh(
-        f"labdriver {driver}\n"
-        f"for policy in {CPUFREQ}/policy*; do echo powersave >$policy/scaling_governor; done"
+        f"labdriver {driver}; for governor in performance powersave; do\n"
+        f"  echo $governor | tee {CPUFREQ}/policy*/scaling_governor\n"
+        "done"
     )
     lowest = 2_200_000 if driver == ACPI else LOWEST
     holds(2_200_000, 2_200_000)

@@ -17,11 +17,12 @@ metrics: true
 lanes:
   protected: {cpus: [0], containers: [web]}
   ci: {cpus: [7], max_frequency: 4.5 GHz, memory_max: 1 GiB, containers: [job*]}
+  sibling: {cpus: [6], max_frequency: 4.5 GHz}
 gpus: {all: {power_limit: 400 W}}
 """
 SPIN = "while :; do :; done"
 TWO_THREADS = ("sh", "-c", f"({SPIN}) & {SPIN}")
-WATTS = 2 * 20 + 7 * 25 + 25 * (4.5 / 5.752) ** 3
+WATTS = 2 * 20 + 6 * 25 + 2 * 25 * (4.5 / 5.752) ** 3
 
 
 def sample(guest, prometheus):
