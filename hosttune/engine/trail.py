@@ -14,6 +14,7 @@ QUICK_SECONDS = 0.5  # a setting that is undone so soon after a heal has a rival
 # With this many writes and no heal, a setting goes unheard until the next heal or periodic pass.
 MOST_WRITES = 20
 PASS_AS_WRITES = 5  # what a write counts for if it wakes the daemon
+REPEAT_AS_WRITES = 4  # and if the setting is undone already, as in a tight loop
 
 
 class Trail:
@@ -33,7 +34,7 @@ class Trail:
         return self.writes >= MOST_WRITES
 
     def hear(self, writer: Actor, now: float) -> None:
-        self.writes += 1
+        self.writes += REPEAT_AS_WRITES if self.sighting else 1
         if self.sighting and now - self.changed_at < LATE_SECONDS:
             self.writers.append(writer)
             self.sighting = self.sighting._replace(by=one_of(self.writers))

@@ -86,3 +86,11 @@ def test_a_process_is_known_by_its_name_and_its_system_unit(pid, name, cgroup, e
     texts = {f"/proc/{pid}/comm": f"{name}\n", f"/proc/{pid}/cgroup": f"0::{cgroup}\n"}
     writer = identify(RecordedFiles(texts), pid)
     assert (writer.command, writer.unit, writer.note) == expected
+
+
+def test_a_take_ends_although_a_loop_refills_the_queue(watcher, path, monkeypatch):
+    name = watcher._writer
+    monkeypatch.setattr(watcher, "_writer", lambda *ids: write_and_exit(path) and name(*ids))
+    first = write_and_exit(path)
+    assert [write.by.pid for write in watcher.take()] == [first]
+    assert len(watcher.take()) == 1

@@ -5,9 +5,11 @@ The group only notifies, so no writer ever waits for it.
 
 import ctypes
 import errno
+import fcntl
 import os
 import select
 import struct
+import termios
 import time
 from collections.abc import Collection, Iterator
 from contextlib import suppress
@@ -119,7 +121,7 @@ class Fanotify:
 
     def _events(self) -> Iterator[tuple[int, int, int | None]]:
         """One at a time, since the kernel opens two descriptors for each event that is read."""
-        for _ in range(MOST_EVENTS if self._group >= 0 else 0):
+        for _ in range(min(MOST_EVENTS, self._queued())):
             try:
                 data = os.read(self._group, _EVENT.size + _PIDFD.size * self._has_pidfds)
             except BlockingIOError:
@@ -134,6 +136,13 @@ class Fanotify:
                 for opened in (descriptor, pidfd):
                     if opened is not None and opened >= 0:
                         os.close(opened)
+
+    def _queued(self) -> int:
+        """A tight loop refills the queue as fast as it is read, so a take ends at this count."""
+        if self._group < 0:
+            return 0
+        (size,) = struct.unpack("i", fcntl.ioctl(self._group, termios.FIONREAD, bytes(4)))
+        return int(size // _EVENT.size)
 
     def _writer(self, pid: int, pidfd: int | None) -> Actor:
         """A pid can pass to another process. The pidfd shows that it had not, up to the reading."""
