@@ -79,6 +79,11 @@ def _range(text: str) -> Hours:
 
 
 def _time(text: str) -> tuple[int, str]:
+    hours, _, minutes = text.partition(":")
+    # The usual spelling spares every pass the compiling of the pattern.
+    is_usual = len(hours) in (1, 2) and len(minutes) == 2 and (hours + minutes).isdecimal()
+    if is_usual and int(minutes) < 60 and (since_midnight := int(hours) * 60 + int(minutes)) <= DAY:
+        return since_midnight, ""
     match = re.fullmatch(r"([0-9]{1,2})(?:[:.h]?([0-5][0-9])(?::00)?)? ?(?:([ap])\.?m\.?)?", text)
     if match:
         hour, minute, half = int(match[1]), int(match[2] or 0), match[3] or ""

@@ -1,6 +1,5 @@
 """A profile's `when`: the hours of the week, and the heat, in which it is on."""
 
-import re
 from typing import NamedTuple
 
 from hosttune.config import week
@@ -80,9 +79,11 @@ def _heat(reader: Builder, node: Node) -> Heat | None:
 def _celsius(text: str) -> float:
     fix = f"write degrees Celsius from {LOWEST_CELSIUS} to {HIGHEST_CELSIUS}, such as 85 C"
     words = " ".join(text.lower().split())
-    match = re.fullmatch(r"([0-9]{1,3}(?:\.[0-9]{0,3})?) ?(?:[°º] ?)?(c|℃|celsius)?", words)
-    if not match or not LOWEST_CELSIUS <= float(match[1]) <= HIGHEST_CELSIUS:
+    unit = next(filter(words.endswith, ("celsius", "c", "℃")), "")
+    number = words.removesuffix(unit).rstrip("°º ")
+    is_number = number.isascii() and number.replace(".", "", 1).isdecimal()
+    if not is_number or not LOWEST_CELSIUS <= float(number) <= HIGHEST_CELSIUS:
         raise BadValue(f"{quoted(text)} is not a temperature to switch at", fix)
-    if not match[2]:
+    if not unit:
         raise BadValue(f"{quoted(text)} has no unit", fix)
-    return float(match[1])
+    return float(number)

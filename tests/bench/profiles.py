@@ -25,7 +25,7 @@ def ten_profiles(figures, guest):
     """The two configs take turns, and each is applied before it is timed."""
     plain, times = config("[0]", containers=False), {}
     guest.sh(f"echo 50000 >{TEMPERATURE}")
-    for _ in range(7):
+    for _ in range(11):
         for text in (plain, plain + TEN):
             guest.write(CONFIG, text)
             apply(guest)
