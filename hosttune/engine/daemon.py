@@ -102,7 +102,7 @@ class Daemon:
 
     def _heal_writes(self) -> None:
         due = self.lookout.take_due()
-        if due and self.refused is not None and self.refused == self._file_digest():
+        if not due or (self.refused is not None and self.refused == self._file_digest()):
             self.lookout.publish()
             return
         if kinds := frozenset(key.kind for key in due) - EVENT_KINDS:

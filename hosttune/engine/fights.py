@@ -80,14 +80,17 @@ def is_fought(entry: Entry, now: float) -> bool:
     return entry.undone >= FIGHT_HEALS and _within(CALM_SECONDS, entry, now)
 
 
+def was_just_fought(entry: Entry, now: float) -> bool:
+    return is_fought(entry, now) and _within(COOLDOWN_SECONDS, entry, now)
+
+
 def must_cool_down(change: Change, before: Entry | None, now: float, is_slow_rival: bool) -> bool:
     """A recreated container is always healed: making it costs more than pinning it."""
     return (
         change.cause == DRIFT
         and before is not None
         and before.identity == change.entry.identity
-        and is_fought(before, now)
-        and _within(COOLDOWN_SECONDS, before, now)
+        and was_just_fought(before, now)
         and not (is_slow_rival and before.undone < MOST_PROMPT_HEALS)
     )
 

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Mapping, Set
 from contextlib import suppress
 
 from hosttune.change import DRIFT, Change
+from hosttune.engine.fights import was_just_fought
 from hosttune.engine.sightings import SIGHTINGS_PATH, Seen, Sighting, dump
 from hosttune.engine.trail import Trail
 from hosttune.errors import Incomplete
@@ -54,7 +55,13 @@ class Lookout:
         """The settings that a write has changed, and that no pass has dealt with."""
         with self.lock:
             due, self.due = self.due & self.trails.keys(), set()
-            return {key: self.trails[key].entry for key in due if self.trails[key].sighting}
+            trails, now = {key: self.trails[key] for key in due}, self.machine.clock.now()
+            return {
+                key: trail.entry
+                for key, trail in trails.items()
+                # A pass would only find that it must back off.
+                if trail.sighting and not (trail.is_quick and was_just_fought(trail.entry, now))
+            }
 
     def publish(self) -> None:
         """For the timer's pass and for commands, which cannot hear writes themselves."""
