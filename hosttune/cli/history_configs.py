@@ -1,10 +1,16 @@
 """The kept configs as text and as JSON."""
 
+import os
+from contextlib import suppress
+
 import click
 
 from hosttune.cli.history_events import local_time
+from hosttune.cli.options import fallback_config, open_machine
 from hosttune.cli.output import log, print_json, say
-from hosttune.errors import Exit, Level
+from hosttune.config import CONFIG_VARIABLE
+from hosttune.config.load import digest_of, read_config
+from hosttune.errors import Exit, Level, Refused
 from hosttune.history.configs import Listed, find, listing, text_of
 from hosttune.machine.live.configs import LiveConfigs
 
@@ -12,13 +18,24 @@ SHOWN_HASH = 12
 
 
 def show_one(store: LiveConfigs, typed: str, output: str) -> Exit:
-    kept = find(store.list(), typed)
+    kept = find(all_kept := store.list(), typed)
     source = store.read(kept)
+    if typed.strip().lower() == "previous":
+        _warn_of_unapplied_edit(find(all_kept, "current").digest)
     if output == "json":
         print_json(kept.digest, {"time": kept.time, "text": text_of(source)})
     else:
         click.echo(source, nl=False)
     return Exit.OK
+
+
+def _warn_of_unapplied_edit(applied: str) -> None:
+    """Whoever wants to undo that edit would go back one config too far."""
+    path = fallback_config(open_machine(None), os.environ.get(CONFIG_VARIABLE))
+    with suppress(Refused):
+        if digest_of(read_config(path)) != applied:
+            fix = "the config from before that edit is `current`"
+            log(Level.WARNING, f"warning: {path} has an edit that was not applied; {fix}")
 
 
 def show_all(store: LiveConfigs, output: str) -> Exit:

@@ -28,7 +28,7 @@ def show_text(events: Iterable[Past], notes: Sequence[str]) -> Exit:
         for when, event in events:
             # Not `say`, which flushes each line.
             print(printable(f"{local_time(when)}  {event.text}  {_who(event)}"))
-            is_empty = False
+            is_empty &= event.is_act
     finally:
         sys.stdout.flush()
     for note in [*["the journal holds no such change"] * is_empty, *notes]:
@@ -74,7 +74,8 @@ def _who(event: Event) -> str:
 def _writer(actor: Actor) -> str:
     facts = (actor.pid and f"pid {actor.pid}", actor.unit, actor.user and f"user {actor.user}")
     known = ", ".join(fact for fact in (*facts, actor.note) if fact)
-    return (actor.command or "an unknown writer") + (f" ({known})" if known else "")
+    name = actor.command or ("a process" if actor.pid else "an unknown writer")
+    return name + (f" ({known})" if known else "")
 
 
 def _as_json(past: Past) -> dict[str, object]:

@@ -249,9 +249,10 @@ def test_a_tight_loop_is_a_named_fight_that_waits_for_the_poll(host, box):
         f"a fight: max_frequency was undone 5 times, and its last known writer is {BY_TUNED}"
         in lines[-1]
     )
-    assert host.undo(CAP, PEAK, TUNED) == []
+    assert host.watcher.write(CAP, PEAK, TUNED)
     heard = [host.wait(0.01) or host.watcher.write(CAP, PEAK, TUNED) for _ in range(100)]
     assert sum(heard) < trail.MOST_WRITES
+    # That write has caused no pass, so the next one is for another rival, and leaves it alone.
     assert [line[:6] for line in host.undo(OTHER_CAP, PEAK, TLP)] == ["cpus 5"]
 
     by = {"command": "tuned", "pid": 70, "unit": "tuned.service", "user": None}
@@ -284,7 +285,7 @@ def test_a_loop_that_undoes_each_heal_before_it_is_read_back_is_a_fight_too(host
 
     host.machine.files.write = write_in_vain
     lines = host.undo(CAP, khz, TUNED)
-    lines += [line for _ in range(FIGHT_HEALS) for line in host.next_pass()]
+    lines += [line for _ in range(FIGHT_HEALS - 1) for line in host.next_pass()]
     assert [BY_TUNED in line for line in lines if "this is a fight" in line] == [True]
     assert host.lookout.take_due() == {}
     assert host.saved().json("status")["fights"][0]["undone"] == FIGHT_HEALS

@@ -120,6 +120,7 @@ def test_the_exits_are_acts_beside_the_changes_that_they_make(host):
     assert [act["command"] for act in history["acts"]] == ["pause", "resume", "revert"]
     assert {change["command"] for change in history["changes"]} == {"revert"}
     assert host.json("history", "--lane", "ci")["acts"] == history["acts"]
+    assert "no such change" in host.run("history", "--lane", "cii").stderr
 
 
 def test_a_switch_of_a_profile_is_an_act_even_if_it_changes_nothing(host):
@@ -178,7 +179,7 @@ def test_drift_is_never_blamed_on_whoever_healed_it(host):
     ("writer", "words"),
     [
         (Actor("tuned", 7, "tuned.service"), "tuned (pid 7, tuned.service)"),
-        (Actor(pid=7, note="it had ended"), "an unknown writer (pid 7, it had ended)"),
+        (Actor(pid=7, note="it had ended"), "a process (pid 7, it had ended)"),
         (Actor("a\n_UID=0\x1b[2J", 7, user="bob"), r"a\n_UID=0\x1b[2J (pid 7, user bob)"),
     ],
 )
@@ -334,6 +335,9 @@ def test_an_earlier_config_comes_back_byte_for_byte(host):
     for name in ("previous", " Previous", digest_of(odd), digest_of(odd)[:6].upper()):
         assert host.run("history", "--config", name).stdout_bytes == odd
     assert host.json("history", "--config", "current")["text"] == capped_at(4100).decode()
+    assert "an edit that was not applied" in host.run("history", "--config", "previous").stderr
+    host.apply_config(capped_at(4100))
+    assert host.run("history", "--config", "previous").stderr == ""
 
 
 def test_the_list_has_the_latest_twenty_each_once_with_what_it_changed(host):
