@@ -2,6 +2,7 @@ import click
 
 from hosttune.cli.figures import plain
 from hosttune.cli.jobs_text import lines
+from hosttune.cli.lifetime import without_collector
 from hosttune.cli.options import Parsed, format_option
 from hosttune.cli.output import print_json, say
 from hosttune.errors import BadValue, Exit, quoted
@@ -67,8 +68,9 @@ def command(
     name, started, finished and status. `-` is the standard input.
     """
     rules = Rules(rule for path in workflows for rule in read_rules(path))
-    listing = read_listing(paths)
-    result = report(listing, dict(limits), rules, ceiling, split_at)
+    with without_collector():
+        listing = read_listing(paths)
+        result = report(listing, dict(limits), rules, ceiling, split_at)
     if output == "json":
         split = result.split and {
             "at": local_time(result.split.at),

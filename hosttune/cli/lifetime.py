@@ -3,8 +3,8 @@
 import gc
 import os
 import sys
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from typing import NoReturn
 
 from hosttune.cli.output import log_problems
@@ -16,6 +16,16 @@ INTERRUPTED = 130
 def imports_are_done() -> None:
     if not gc.isenabled():  # __main__ has it wait for them
         gc.freeze()
+        gc.enable()
+
+
+@contextmanager
+def without_collector() -> Iterator[None]:
+    """For work that keeps many objects and makes no cycles, so that each search is in vain."""
+    gc.disable()
+    try:
+        yield
+    finally:
         gc.enable()
 
 
