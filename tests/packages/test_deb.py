@@ -18,11 +18,11 @@ CONFIG = "version: 1\nlanes: {protected: {cores: 0-3}, prod: {cores: 4-5}, ci: {
 def test_its_name_and_what_it_brings(unpacked):
     architecture = run("dpkg", "--print-architecture").stdout.strip()
     assert deb().name == f"hosttune_{__version__}_{architecture}.deb"
-    examples = [path.relative_to(PROJECT / "etc").parts[1:] for path in PROJECT.glob("etc/*/*")]
+    examples = [path.name for path in PROJECT.glob("etc/*/*.yaml")]
     assert examples
     assert (unpacked / "usr/share/hosttune/alerts.yml").exists()
-    for parts in examples:
-        assert unpacked.joinpath("usr/share/doc/hosttune/examples", *parts).exists()
+    for name in examples:
+        assert unpacked.joinpath("usr/share/doc/hosttune/examples", name).exists()
     for source, folder in {
         "hosttune/config/schema.json": "usr/share/hosttune",
         "etc/grafana/dashboard.json": "usr/share/hosttune",
