@@ -148,7 +148,13 @@ def test_docker_stopped_restarted_and_killed_and_a_read_only_ledger(guest, daemo
     daemon.heals()
     daemon.settle()
     *errors, healed = daemon.news()
-    assert ["Read-only file system" in error for error in errors] == [True] * 2  # ledger, metrics
+    assert all("Read-only file system" in error for error in errors)
+    # The daemon that stops cannot take its usage out, and the new one cannot put its own in.
+    assert sorted(re.split(":| cannot", error)[0] for error in errors) == [
+        "/var/lib/hosttune/hosttune.prom",
+        "/var/lib/hosttune/ledger.json",
+        *["the usage metrics are not current"] * 2,
+    ]
     assert healed == HEALED
 
 

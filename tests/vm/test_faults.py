@@ -91,7 +91,12 @@ def test_two_passes_at_once_make_each_change_once(guest):
     both = guest.sh("hosttune apply & first=$!; hosttune apply; wait $first").stderr.splitlines()
     assert len(both) == len(set(both)) == 4
     assert (guest.container_cpus("job"), guest.caps()) == ("2-7", capped(*range(2, 8)))
-    assert guest.sh("stat -c %a /run/hosttune/lock /var/lib/hosttune/*").stdout == "600\n644\n"
+    modes = guest.sh("stat -c '%a %n' /run/hosttune/lock /var/lib/hosttune/*").stdout.splitlines()
+    assert modes == [
+        "600 /run/hosttune/lock",
+        "700 /var/lib/hosttune/configs",
+        "644 /var/lib/hosttune/ledger.json",
+    ]
     assert "needs root" in guest.hosttune("apply", user="tester", code=3).stderr
 
 
