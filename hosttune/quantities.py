@@ -125,3 +125,7 @@ def format_duration(seconds: float) -> str:
 def rounded_clock(khz: int) -> str:
     """For comments. A value in the config is exact, so that it reads back the same."""
     return format_frequency(round(khz, -4 if khz >= 1_000_000 else -3))
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"

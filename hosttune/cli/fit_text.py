@@ -6,14 +6,14 @@ from hosttune.cli.figures import columns
 from hosttune.fit.estimate import BLOCK, BLOCK_BYTES, BY_HEADS, Estimate, Share
 from hosttune.fit.model import Model
 from hosttune.fit.remedies import Remedies
-from hosttune.quantities import format_size
+from hosttune.quantities import counted, format_size
 
 
 def lines(
     model: Model, whole: Estimate, replica: Estimate, advice: Remedies | None, notes: Sequence[str]
 ) -> Iterator[str]:
     setup = whole.setup
-    cards = f"{_count(setup.gpus, 'card')} of {format_size(setup.vram)}"
+    cards = f"{counted(setup.gpus, 'card')} of {format_size(setup.vram)}"
     if whole.fits:
         yield f"Estimate: it fits on {cards}, with {_capacity(whole)}."
     else:
@@ -32,13 +32,9 @@ def lines(
     yield from (f"note: {note}" for note in notes)
 
 
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
-
-
 def _capacity(result: Estimate) -> str:
-    sequences = f"{_count(result.sequences, 'sequence')} of {result.setup.context:,}"
-    return f"{_count(result.tokens, 'token')} of cache: {sequences}"
+    sequences = f"{counted(result.sequences, 'sequence')} of {result.setup.context:,}"
+    return f"{counted(result.tokens, 'token')} of cache: {sequences}"
 
 
 def _placement(whole: Estimate, replica: Estimate) -> Iterator[str]:
@@ -59,7 +55,7 @@ def _memory(model: Model, result: Estimate) -> Iterator[Sequence[str]]:
     yield "  usable memory", format_size(setup.usable), each
     yield "- overhead", format_size(overhead), f"{setup.gpus} x {format_size(setup.overhead)}"
     if result.uneven:
-        layers = f"{_count(model.cache.layers, 'layer')} do not divide by {setup.gpus}"
+        layers = f"{counted(model.cache.layers, 'layer')} do not divide by {setup.gpus}"
         yield "- uneven split", format_size(result.uneven), layers
     yield "- weights", format_size(model.weights), ""
     yield "= left for the cache", "-" * (result.room < 0) + format_size(abs(result.room)), ""
@@ -70,14 +66,14 @@ def _cache(model: Model, result: Estimate) -> Iterator[Sequence[str]]:
     element = f"{BLOCK_BYTES[setup.kv_dtype] / BLOCK:g} B ({setup.kv_dtype})"
     for share in result.shares:
         attention, kept = share.attention, share.tokens_kept(setup.context)
-        heads = "" if attention.is_latent else f"{_count(attention.heads, 'head')} x "
+        heads = "" if attention.is_latent else f"{counted(attention.heads, 'head')} x "
         shape = f"{heads}({attention.key} + {attention.value})"
         copies = f" x {share.copies} copies" if share.copies > 1 else ""
-        product = f"{_count(share.layers, 'layer')} x {shape} x {element}{copies}"
+        product = f"{counted(share.layers, 'layer')} x {shape} x {element}{copies}"
         each = f"{kept:,} tokens x {share.token_bytes:,} B: {product}"
         yield f"+ {_kind(share)}", format_size(kept * share.token_bytes), each
     if states := model.cache.states:
-        each = f"{_count(len(states), 'layer')} x {states[0]:,} B"
+        each = f"{counted(len(states), 'layer')} x {states[0]:,} B"
         yield "+ recurrent state", format_size(result.state_bytes), each
     yield "= one sequence", format_size(result.sequence_bytes), ""
 

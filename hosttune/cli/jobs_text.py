@@ -4,10 +4,10 @@ import math
 from collections.abc import Iterator, Sequence
 
 from hosttune.cli.figures import MISSING, columns, figure
-from hosttune.jobs.advice import counted, length
+from hosttune.jobs.advice import length
 from hosttune.jobs.report import Period, Report, Split, local_time
 from hosttune.jobs.stats import Job
-from hosttune.quantities import format_duration
+from hosttune.quantities import counted, format_duration
 
 BARS = "·▁▂▃▄▅▆▇█"
 HEADINGS = ["runs", "p50", "p95", "limit", "share", "at limit", "0 to longest", "longest"]

@@ -1,6 +1,6 @@
 """Options that several commands share."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
@@ -10,6 +10,7 @@ from hosttune.errors import BadValue, did_you_mean, quoted
 from hosttune.kinds import ALL_KINDS, KINDS
 
 if TYPE_CHECKING:
+    from hosttune.config.model import Config
     from hosttune.machine.ports import Machine
 
 Command = TypeVar("Command", bound=Callable[..., Any])
@@ -119,6 +120,12 @@ def fallback_config(machine: "Machine", named: str | None) -> str:
 
 
 def complete_lane(ctx: click.Context, _: click.Parameter, typed: str) -> list[str]:
+    return complete_from_config(ctx, typed, lambda config: (lane.name for lane in config.lanes))
+
+
+def complete_from_config(
+    ctx: click.Context, typed: str, names: Callable[["Config"], Iterable[str]]
+) -> list[str]:
     from hosttune.config.load import load_config
     from hosttune.errors import Refused
 
@@ -126,7 +133,7 @@ def complete_lane(ctx: click.Context, _: click.Parameter, typed: str) -> list[st
         config = load_config(ctx.params.get("config_path") or DEFAULT_CONFIG)
     except Refused:
         return []
-    return [lane.name for lane in config.lanes if lane.name.startswith(typed)]
+    return [name for name in names(config) if name.startswith(typed)]
 
 
 lane_argument = click.argument("lane_name", metavar="LANE", shell_complete=complete_lane)

@@ -2,6 +2,7 @@ import click
 
 from hosttune.cli.options import (
     at_option,
+    complete_from_config,
     config_option,
     format_option,
     machine_option,
@@ -9,7 +10,6 @@ from hosttune.cli.options import (
 )
 from hosttune.cli.output import log, print_json, say
 from hosttune.cli.reports import finish, pause_lines, warn_of_other_config
-from hosttune.config import DEFAULT_CONFIG
 from hosttune.config.load import load_config
 from hosttune.engine.by_hand import Switch, switch
 from hosttune.engine.inputs import known_topology, resolve_on
@@ -26,11 +26,7 @@ AUTO = "auto"
 
 
 def _complete_name(ctx: click.Context, _: click.Parameter, typed: str) -> list[str]:
-    try:
-        config = load_config(ctx.params.get("config_path") or DEFAULT_CONFIG)
-    except Refused:
-        return []
-    return [profile.name for profile in config.profiles if profile.name.startswith(typed)]
+    return complete_from_config(ctx, typed, lambda config: (each.name for each in config.profiles))
 
 
 @click.command("profile")

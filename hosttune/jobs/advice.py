@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from hosttune.jobs.rules import Limit
 from hosttune.jobs.stats import Job
+from hosttune.quantities import counted
 
 
 class Finding(NamedTuple):
@@ -77,7 +78,3 @@ def _its_limit(job: Job) -> str:
 def length(seconds: float) -> str:
     """Always in seconds, because 300 and 301 tell a story that `5 min` hides."""
     return f"{seconds:.0f} s"
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"

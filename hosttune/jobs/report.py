@@ -7,7 +7,7 @@ from datetime import datetime
 from typing import NamedTuple
 
 from hosttune.errors import Refused, did_you_mean, listed, quoted
-from hosttune.jobs.advice import Finding, counted, findings_for, length
+from hosttune.jobs.advice import Finding, findings_for, length
 from hosttune.jobs.listing import Listing, Run
 from hosttune.jobs.rules import Limit, Rules, closest, flag_rules, workflow_limits
 from hosttune.jobs.stats import (
@@ -18,6 +18,7 @@ from hosttune.jobs.stats import (
     lower_limits,
     summarise,
 )
+from hosttune.quantities import counted
 
 # GitHub can list a run's title as its workflow. More than this for one job are taken for titles.
 MOST_WORKFLOWS = 8

@@ -48,8 +48,7 @@ class Frequency(Kind):
             return verdict
         from hosttune.settings.cpufreq import boost
 
-        more = boost.judge(inquiry)
-        return Verdict([*verdict.refusals, *more.refusals], [*verdict.absent, *more.absent])
+        return Verdict.of([verdict, boost.judge(inquiry)])
 
     def review(self, inquiry: Inquiry) -> Verdict | None:
         if not any(policy.steps for policy in inquiry.topology.policies):
