@@ -5,11 +5,14 @@ GUEST_PACKAGE_TESTS := tests/vm/test_packages.py tests/vm/test_pip_sources.py
 # Only an x86-64 guest has the vendors' drivers. Any other shows the install and the timer.
 ifeq ($(shell uname -m),x86_64)
 MAIN_JOB := tests/vm/test_drivers.py::test_the_main_job[amd-pstate-epp]
+# Linux 6.1 has no amd-pstate-epp.
+BOOKWORM_MAIN_JOB := tests/vm/test_drivers.py::test_the_main_job[acpi-cpufreq]
 else
 MAIN_JOB := tests/vm/test_installed.py::test_the_timer_heals_with_one_line_and_goes_on_in_silence
+BOOKWORM_MAIN_JOB := $(MAIN_JOB)
 endif
 
-.PHONY: bench test-alerts deb dist test-packages lint-workflows demo test test-main-job test-vm lint
+.PHONY: bench test-alerts deb dist test-packages lint-workflows demo test test-main-job test-vm test-bookworm lint
 
 demo: $(BIN)/hosttune
 	$(BIN)/hosttune demo
@@ -23,8 +26,13 @@ test-main-job: $(VENV)
 test-vm: $(VENV)
 	$(BIN)/pytest -v --durations=10 tests/vm $(addprefix --ignore=,$(GUEST_PACKAGE_TESTS))
 
-test-alerts: build/prometheus/usr/bin/promtool
+test-bookworm: $(VENV)
+	LAB_SUITE=bookworm $(BIN)/pytest -v --durations=10 '$(BOOKWORM_MAIN_JOB)' \
+		tests/vm/test_own_affinities.py tests/vm/test_contract.py tests/vm/test_shield.py
+
+test-alerts: build/prometheus/usr/bin/promtool $(VENV)
 	$< test rules tests/alerts/alerts_test.yml
+	$(BIN)/pytest -q tests/alerts
 
 # Unpacked, since installing the package would start a server. Newer releases split promtool off.
 build/prometheus/usr/bin/promtool:

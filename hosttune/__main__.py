@@ -1,21 +1,16 @@
-import gc
-import sys
-from importlib import import_module
+import os
+
+from hosttune.cli.lifetime import let_the_boot_go_on
+from hosttune.cli.main import cli
 
 
 def main() -> None:
-    # Imports make many objects and no garbage, so the collector is made to wait until they are in.
-    gc.disable()
     try:
-        if sys.argv[1:] == ["apply"]:
-            from hosttune.cli.lifetime import exit_at_once, exit_code_of
-
-            exit_at_once(exit_code_of(lambda: import_module("hosttune.cli.bare_apply").command()))
-        from hosttune.cli.main import cli
-
         cli(prog_name="hosttune")
-    finally:
-        gc.freeze()  # or the interpreter walks them all once more as it exits
+    except SystemExit as end:
+        if os.environ.get("HOSTTUNE_HOLDS_BOOT"):
+            let_the_boot_go_on(end.code)
+        raise
 
 
 if __name__ == "__main__":

@@ -1,8 +1,9 @@
 """What can go wrong, and the exit code that each kind stands for."""
 
-from collections.abc import Iterable, Sequence
+import difflib
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
 from enum import IntEnum
-from typing import NamedTuple
 
 
 class Exit(IntEnum):
@@ -21,7 +22,11 @@ class Level(IntEnum):
     INFO = 6
 
 
-class Place(NamedTuple):
+Log = Callable[[Level, str], None]
+
+
+@dataclass(frozen=True, order=True)
+class Place:
     """A spot in a file, and the key that stands there. Lines and columns count from 1."""
 
     file: str
@@ -33,7 +38,8 @@ class Place(NamedTuple):
         return f"{self.file}:{self.line}:{self.column}"
 
 
-class Problem(NamedTuple):
+@dataclass(frozen=True)
+class Problem:
     what: str
     fix: str = ""
     place: Place | None = None
@@ -111,13 +117,15 @@ def listed(names: Iterable[str], most: int = 6) -> str:
     return ", ".join(names[:most]) + rest
 
 
+def plural(noun: str, count: int) -> str:
+    return noun if count == 1 else f"{noun}s"
+
+
 def did_you_mean(typed: str, choices: Iterable[str], otherwise: str) -> str:
     """Proposes a choice only where the typed text is a misspelling of it.
 
     Looking alike is not enough: min_frequency is close to max_frequency, and cpus to gpus.
     """
-    import difflib
-
     typed = typed[:60].lower()
     alike = [choice for choice in choices if _misspells(_words(typed), _words(choice))]
     close = difflib.get_close_matches(typed, alike, n=1, cutoff=0)
@@ -136,9 +144,7 @@ def _misspells(typed: Sequence[str], meant: Sequence[str]) -> bool:
 
 def _is_slip(typed: str, meant: str) -> bool:
     """Cut short, or with letters swapped, or a long enough word with a letter or two wrong."""
-    from difflib import SequenceMatcher
-
     if sorted(typed) == sorted(meant) or (len(typed) >= 3 and meant.startswith(typed)):
         return True
-    is_close = SequenceMatcher(None, typed, meant).ratio() >= 0.75
+    is_close = difflib.SequenceMatcher(None, typed, meant).ratio() >= 0.75
     return is_close and typed[0] == meant[0]

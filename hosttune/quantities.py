@@ -33,11 +33,11 @@ _DURATION_UNITS = {
 }
 
 
-def parse_frequency(text: str) -> int:
-    fix = "write a number with GHz, MHz or kHz, such as 4.5 GHz"
+def parse_frequency(text: str, example: str = "4.5 GHz") -> int:
+    fix = f"write a number with GHz, MHz or kHz, such as {example}"
     khz = _parse(text, _FREQUENCY_UNITS, fix)
     if not 0 < khz <= HIGHEST_KHZ:
-        raise BadValue(f"no CPU runs at {quoted(text)}", "check the number and its unit")
+        raise BadValue(f"no processor runs at {quoted(text)}", "check the number and its unit")
     return khz
 
 

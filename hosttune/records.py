@@ -2,7 +2,9 @@
 
 import json
 from collections.abc import Mapping
-from typing import Any, NamedTuple, TypeVar
+from dataclasses import fields
+from functools import cache
+from typing import Any, TypeVar
 
 from hosttune.cpuset import CpuSet
 from hosttune.errors import quoted
@@ -13,7 +15,7 @@ LARGEST_NUMBER = 10**15
 MOST_VALUES = 4_000_000
 MOST_COLLECTIONS = 1_000_000
 
-Record = TypeVar("Record", bound=NamedTuple)
+Record = TypeVar("Record")  # a dataclass whose fields all have defaults
 Value = TypeVar("Value")
 
 
@@ -36,12 +38,31 @@ def _integer(digits: str) -> float:
     return int(digits) if len(digits) < 20 else float(digits)
 
 
-def to_json(record: NamedTuple) -> dict[str, Any]:
+def dump_document(version: int, parts: Mapping[str, object]) -> bytes:
+    """Every file that hosttune stores is one object with a version."""
+    return json.dumps({"version": version, **parts}, sort_keys=True).encode() + b"\n"
+
+
+def parse_document(data: bytes, version: int, largest_bytes: int) -> dict[str, Any]:
+    """Raises ValueError for anything but such a file of this version."""
+    document = expect(parse_json(data, largest_bytes), dict, "it")
+    if document.get("version") != version:
+        raise ValueError(f"its version is not {version}")
+    return document
+
+
+@cache
+def defaults(kind: Any) -> dict[str, Any]:
+    empty = kind()
+    return {field.name: getattr(empty, field.name) for field in fields(kind)}
+
+
+def to_json(record: Any) -> dict[str, Any]:
     """Fields that hold their default are left out."""
     return {
         name: str(value) if isinstance(value, CpuSet) else value
-        for name, value in record._asdict().items()
-        if value != record._field_defaults[name]
+        for name, default in defaults(record.__class__).items()
+        if (value := getattr(record, name)) != default
     }
 
 
@@ -50,15 +71,15 @@ def from_json(kind: type[Record], data: object, typed_by_hand: bool = False) -> 
 
     An unknown field is a typo in a file that people edit. In any other, a later release wrote it.
     """
-    fields = {}
+    values, known = {}, defaults(kind)  # type: ignore[arg-type]  # a class can be hashed
     given = expect(data, dict, f"each {kind.__name__.lower()}")
     owner = f" of {quoted(name)}" if isinstance(name := given.get("name"), str) else ""
     for name, value in given.items():
-        if name in kind._field_defaults:
-            fields[name] = _like(kind._field_defaults[name], value, name + owner)
+        if name in known:
+            values[name] = _like(known[name], value, name + owner)
         elif typed_by_hand:
             raise ValueError(f"a {kind.__name__.lower()} has no field {quoted(name)}")
-    return kind._make(fields.get(name, kind._field_defaults[name]) for name in kind._fields)
+    return kind(**values)
 
 
 def expect(value: object, kind: type[Value], name: str) -> Value:

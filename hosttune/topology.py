@@ -1,7 +1,7 @@
 """The shape of a machine: its cores, the cpufreq policies over them, and its GPUs."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from dataclasses import dataclass, replace
 
 from hosttune.cpuset import EMPTY, CpuSet
 
@@ -12,7 +12,8 @@ NVIDIA, AMD, INTEL = VENDORS = ("nvidia", "amd", "intel")
 INTEL_DRIVERS = ("intel_pstate", "intel_cpufreq")  # one driver, in its active and passive mode
 
 
-class Core(NamedTuple):
+@dataclass(frozen=True)
+class Core:
     cpus: CpuSet = EMPTY  # with threads that were seen once and are offline now
     socket: int = 0
     node: int = NOWHERE
@@ -20,7 +21,8 @@ class Core(NamedTuple):
     kind: str = PERFORMANCE
 
 
-class Policy(NamedTuple):
+@dataclass(frozen=True)
+class Policy:
     """A cpufreq policy with at least one CPU online. Frequencies are in kHz."""
 
     name: str
@@ -52,8 +54,9 @@ class Policy(NamedTuple):
         return cap < self.peak or (peak_is_hidden and bool(self.boost))
 
 
-class Card(NamedTuple):
-    """One GPU. Power is in milliwatts, and 0 where the driver does not say."""
+@dataclass(frozen=True)
+class Card:
+    """One GPU. Power is in milliwatts and clocks are in kHz, 0 where the driver does not say."""
 
     number: int = 0
     uuid: str = ""
@@ -70,6 +73,10 @@ class Card(NamedTuple):
     is_asleep: bool = False  # its limits were not read, since that would wake it
     celsius: int | None = None  # only NVIDIA's cards give it here
     memory: int = 0  # in bytes; read only on request
+    clock: int = 0  # of its cores, at this moment
+    lowest_clock: int = 0
+    highest_clock: int = 0
+    clock_lock: int = 0  # only a recording knows it, since the driver has no call that reads it
 
     @property
     def label(self) -> str:
@@ -82,7 +89,8 @@ class Card(NamedTuple):
         return self.uuid or self.pci
 
 
-class Topology(NamedTuple):
+@dataclass(frozen=True)
+class Topology:
     present: CpuSet
     online: CpuSet
     cores: tuple[Core, ...]  # in order of their lowest CPU: the index is the core's number
@@ -103,6 +111,11 @@ class Topology(NamedTuple):
         cores = len(self.cores)
         only_siblings = len(unseen) <= cores or len(self.present) % cores == 0
         return EMPTY if self.smt_off and only_siblings else unseen
+
+    @property
+    def away(self) -> CpuSet:
+        """Offline CPUs that may return. Threads that were never on, with SMT off, do not count."""
+        return (self.seen | self.unplaced) - self.online
 
     def is_ambiguous(self, number: int) -> bool:
         """Whether this core's number could change once the unplaced CPUs come online."""
@@ -131,18 +144,18 @@ class Topology(NamedTuple):
                 return self
             before = core if all_here else cores[number]
             cpus = cores[number].cpus | core.cpus
-            merged[number] = core._replace(cpus=cpus, l3=before.l3, kind=before.kind)
+            merged[number] = replace(core, cpus=cpus, l3=before.l3, kind=before.kind)
             l3_of_group[core.l3] = before.l3
         for core in fresh:
             unused = len(present) + core.l3 if core.l3 != NOWHERE else NOWHERE
-            merged.append(core._replace(l3=l3_of_group.get(core.l3, unused)))
-        return self._replace(cores=in_order(merged))
+            merged.append(replace(core, l3=l3_of_group.get(core.l3, unused)))
+        return replace(self, cores=in_order(merged))
 
 
 def in_order(cores: Sequence[Core]) -> tuple[Core, ...]:
     """Number cores, and L3 groups, from 0 in order of their lowest CPU."""
     numbers = {NOWHERE: NOWHERE}
     return tuple(
-        core._replace(l3=numbers.setdefault(core.l3, len(numbers) - 1))
+        replace(core, l3=numbers.setdefault(core.l3, len(numbers) - 1))
         for core in sorted(cores, key=lambda core: core.cpus.lowest)
     )

@@ -31,6 +31,7 @@ PROJECT_FILES = {
     "etc/hosttune/*": f"{DOCS}/examples",
     "etc/examples/*": f"{DOCS}/examples",
     "README.md": DOCS,
+    "CHANGELOG.md": DOCS,
     "docs/*": f"{DOCS}/docs",
 }
 COMPLETIONS = {

@@ -14,7 +14,9 @@ COMMON = "common"
 
 UV = Path(sys.executable).with_name("uv")
 # rich needs these only to show Markdown and source code. They would double the install time.
-UNUSED = ("markdown_it_py", "mdurl", "pygments")
+UNUSED: tuple[str, ...] = ("markdown_it_py", "mdurl", "pygments")
+# dateutil needs this only to look up a zone by its place, which hosttune never asks for.
+UNUSED += ("tzdata",)
 UNUSED_FOLDERS = {"bin", "tests", "benchmarks", "__pycache__"}
 # These record where and when the package was built.
 BUILD_TRACES = {"RECORD", "direct_url.json", "uv_cache.json", "uv_build.json"}

@@ -11,7 +11,7 @@ from importlib.resources import files
 import click
 
 from hosttune import __version__
-from hosttune.cli.main import cli
+from hosttune.cli.main import GROUPS, cli
 from hosttune.config import DEFAULT_CONFIG
 
 Rows = Iterable[tuple[str, str]]
@@ -34,7 +34,7 @@ KEY_GROUPS = {
 }
 TABLES = {
     "UNITS": {
-        "hosttune-early.service": "Sets caps and slices at boot, before containers start.",
+        "hosttune-early.service": "Sets limits and pins at boot, before services and containers.",
         "hosttune.service": "One pass: at boot, after a resume, and for the timer.",
         "hosttune.timer": "Starts hosttune.service every two minutes.",
         "hosttune-daemon.service": "Runs a pass every 30 seconds, and as containers start.",
@@ -50,10 +50,12 @@ TABLES = {
     "ENVIRONMENT": {
         "HOSTTUNE_CONFIG": "The config, unless -c names one.",
         "DOCKER_HOST": "The unix:// socket of Docker or Podman. Unset, it is that of the units.",
+        "HOSTTUNE_GPU_SECONDS": "How long to wait for NVIDIA's driver and for each card.",
+        "VISUAL, EDITOR": "The editor for hosttune edit, with any arguments. No shell reads it.",
         "NO_COLOR": "Turns colour off.",
     },
     "FILES": {
-        DEFAULT_CONFIG: "The config.",
+        DEFAULT_CONFIG: "The config. Change it with hosttune edit.",
         "/etc/default/hosttune": "Optional environment variables for the units.",
         "/var/lib/hosttune/ledger.json": "What hosttune has set, and what it found before.",
         "/run/hosttune": "The lock and any pause.",
@@ -71,8 +73,9 @@ def page() -> Iterator[str]:
     yield from (".SH DESCRIPTION", paragraphs(DESCRIPTION))
     top = click.Context(cli, info_name="hosttune", **cli.context_settings)
     yield from table(options(top))
-    yield ".SH COMMANDS"
-    yield from commands(cli, top)
+    for title, names in GROUPS.items():
+        yield f".SH COMMANDS: {title.upper()}"
+        yield from commands(cli, names, top)
     yield from config_keys()
     for title, rows in TABLES.items():
         yield f".SH {title}"
@@ -80,8 +83,10 @@ def page() -> Iterator[str]:
     yield from (".SH SEE ALSO", r"\fBcpuset\fR(7), \fBsystemd.resource\-control\fR(5)")
 
 
-def commands(group: click.Group, parent: click.Context, *words: str) -> Iterator[str]:
-    for name in group.list_commands(parent):
+def commands(
+    group: click.Group, names: Iterable[str], parent: click.Context, *words: str
+) -> Iterator[str]:
+    for name in names:
         command = group.get_command(parent, name)
         assert command, name
         context = click.Context(command, parent, name)
@@ -89,7 +94,7 @@ def commands(group: click.Group, parent: click.Context, *words: str) -> Iterator
         yield paragraphs(inspect.cleandoc(command.help or ""))
         yield from table(row for row in options(context) if "--help" not in row[0])
         if isinstance(command, click.Group):
-            yield from commands(command, context, *words, name)
+            yield from commands(command, command.list_commands(context), context, *words, name)
 
 
 def options(context: click.Context) -> Rows:

@@ -12,8 +12,7 @@ import sys
 
 from hosttune.cpuset import CpuSet
 from hosttune.errors import Incomplete
-from hosttune.machine import cgroups, sysfs
-from hosttune.settings.cpufreq import files as cpufreq
+from hosttune.machine import cgroups, cpufreq, sysfs
 
 SERVICE, SLICE = "lab-contract.service", "hosttune-contract.slice"
 MODE_FILES = {"governor": cpufreq.GOVERNOR_FILE, "preference": cpufreq.PREFERENCE_FILE}

@@ -6,15 +6,15 @@ import sys
 from rich.console import Console
 from rich.terminal_theme import TerminalTheme
 
+from hosttune.advice.status.page import page
+from hosttune.advice.status.reading import read_status
 from hosttune.cpuset import CpuSet
 from hosttune.data import REFERENCE_CONFIG
 from hosttune.data.workstation import container, workstation
-from hosttune.engine.apply import apply
-from hosttune.engine.survey import Request
 from hosttune.machine.ports import CPUS, Unit
 from hosttune.machine.recorded import RecordedMachine
-from hosttune.status.page import page
-from hosttune.status.reading import read_status
+from hosttune.passes.apply import apply
+from hosttune.passes.request import Request
 
 # rich's own template fetches a font from the web.
 TEMPLATE = """\

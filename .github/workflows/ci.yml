@@ -16,13 +16,19 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        # The targets of .ci/run, and beside them the two long suites that it leaves out.
-        targets: [lint lint-workflows test test-alerts test-main-job, test-packages, test-vm]
+        # The targets of .ci/run, and beside them the long suites that it leaves out.
+        targets:
+          - lint lint-workflows test test-alerts test-main-job
+          - test-packages
+          - test-vm
+          - test-bookworm
     env:
       TARGETS: ${{ matrix.targets }}
       PACKAGE_SUITES: bookworm trixie jammy noble
     steps:
       - uses: actions/checkout@v5
+        with:
+          fetch-depth: 0 # the upgrade test installs the last release from the history
       - uses: mamba-org/setup-micromamba@v2
         with:
           micromamba-binary-path: ${{ runner.temp }}/bin/micromamba

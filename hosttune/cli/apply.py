@@ -10,9 +10,11 @@ from hosttune.cli.options import (
 )
 from hosttune.cli.output import log, say
 from hosttune.cli.reports import finish_apply, warn_of_other_config
-from hosttune.engine.apply import apply
-from hosttune.engine.survey import Request
+from hosttune.engine.results import folded
 from hosttune.errors import Exit, Level, Refused
+from hosttune.passes.apply import apply
+from hosttune.passes.preview import preview
+from hosttune.passes.request import Request
 
 
 @click.command("apply")
@@ -36,12 +38,9 @@ def command(
         raise Refused("--at cannot change the real host, whose next pass would undo it", fix)
     machine, request = open_machine(machine_path), Request(config_path, kinds, at=at)
     if dry_run:
-        from hosttune.engine.preview import preview
-
         report, _ = preview(machine, request, foresee=True)
-        for line in report.lines if output == "text" else ():
-            if not line.result:
-                say(str(line))
+        for text in folded(ln for ln in report.lines if output == "text" and not ln.result):
+            say(text)
         for note in report.notes:
             log(Level.NOTICE, f"note: {note}")
     else:

@@ -14,11 +14,12 @@ from hosttune.cli.options import (
 from hosttune.cli.output import say
 from hosttune.cli.reports import finish, pause_lines
 from hosttune.config.load import load_config
-from hosttune.engine.preview import preview
-from hosttune.engine.report import Report
-from hosttune.engine.survey import Request
-from hosttune.engine.validate import validate_on
+from hosttune.engine.results import folded
 from hosttune.errors import Exit, Refused
+from hosttune.passes.inputs import validate_on
+from hosttune.passes.preview import preview
+from hosttune.passes.report import Report
+from hosttune.passes.request import Request
 
 
 @click.command("check")
@@ -66,9 +67,10 @@ def command(
 
 def _findings(report: Report) -> Iterator[tuple[str, str]]:
     yield from (("error", pause) for pause in pause_lines(report))
-    for line in report.lines:
-        if line.change.young and not line.result:
-            yield "notice", f"{line}; the next pass pins it"
-        elif not line.result:
-            yield "error", str(line)
+    for text, lines in folded(line for line in report.lines if not line.result).items():
+        yield (
+            ("notice", f"{text}; the next pass pins it")
+            if lines[0].change.young
+            else ("error", text)
+        )
     yield from (("notice", note) for note in report.notes)

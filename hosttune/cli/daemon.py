@@ -5,7 +5,8 @@ from sdnotify import SystemdNotifier
 
 from hosttune.cli.options import config_option, open_machine
 from hosttune.cli.output import log
-from hosttune.engine.daemon import Daemon, Signal
+from hosttune.daemon.loop import Daemon, Signal
+from hosttune.machine.live.hotplug import watch_cpus
 from hosttune.usage import Usage
 
 
@@ -22,5 +23,6 @@ def command(config_path: str) -> None:
     daemon = Daemon(machine, config_path, log, SystemdNotifier().notify)
     signal.signal(signal.SIGHUP, lambda *_: daemon.inbox.put(Signal.RELOAD))
     signal.signal(signal.SIGTERM, lambda *_: daemon.inbox.put(Signal.STOP))
+    watch_cpus(lambda: daemon.inbox.put(Signal.RESYNC))
     with Usage.beside(daemon):
         daemon.run()

@@ -2,26 +2,27 @@ import os
 import shlex
 import shutil
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 
 import click
 
+from hosttune.cli.options import open_machine
 from hosttune.cli.output import say
 from hosttune.cpuset import EMPTY
 from hosttune.data import REFERENCE_CONFIG
 from hosttune.data.workstation import workstation
-from hosttune.engine.apply import apply
-from hosttune.engine.survey import Request
 from hosttune.errors import Exit, Refused
 from hosttune.machine.live.setup import own_command
-from hosttune.machine.recorded import RecordedMachine
 from hosttune.machine.recorded.format import load_recording, save_recording
+from hosttune.passes.apply import apply
+from hosttune.passes.request import Request
 
 
 @click.command("demo")
 @click.argument("folder", type=click.Path(file_okay=False, path_type=Path), required=False)
 def command(folder: Path | None) -> None:
-    """Tell the story with the real pass, on a recording of the reference workstation.
+    """Show the real pass at work, on a recording of the reference workstation.
 
     It needs no root and touches nothing. It leaves a config and a recording in FOLDER, or in a
     new temporary folder, to try edits on.
@@ -66,9 +67,8 @@ def command(folder: Path | None) -> None:
 
 def _apply(config: str, box: str) -> None:
     say("    $ hosttune apply")
-    machine = RecordedMachine(load_recording(box), lambda recording: save_recording(box, recording))
     try:
-        report = apply(machine, Request(config), lambda _, line: say(f"    {line}"))
+        report = apply(open_machine(box), Request(config), lambda _, line: say(f"    {line}"))
         problems, code = report.errors, report.apply_exit
     except Refused as error:
         problems, code = [str(problem) for problem in error.problems], Exit.REFUSED
@@ -80,7 +80,7 @@ def _apply(config: str, box: str) -> None:
 def _recreate(box: str, name: str) -> None:
     recording = load_recording(box)
     containers = [
-        item._replace(id=item.id[::-1], cpus=EMPTY) if item.name == name else item
+        replace(item, id=item.id[::-1], cpus=EMPTY) if item.name == name else item
         for item in recording.containers or ()
     ]
-    save_recording(box, recording._replace(containers=containers))
+    save_recording(box, replace(recording, containers=containers))

@@ -1,14 +1,19 @@
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from functools import partial
 
 import click
 
+from hosttune.advice.doctor.checks import FOUND, PASSED, SKIPPED, UNREAD, Result, run_checks
+from hosttune.advice.doctor.exam import Exam
+from hosttune.advice.doctor.own_commands import with_safe_edit
 from hosttune.cli.options import config_option, format_option, machine_option, open_machine
 from hosttune.cli.output import log, print_json, say
-from hosttune.doctor.checks import FOUND, PASSED, SKIPPED, UNREAD, Result, run_checks
-from hosttune.doctor.exam import Exam
+from hosttune.cli.reports import log_refusal, refusal_json
 from hosttune.errors import Exit, Level
 from hosttune.machine.live.host import LiveHost
+from hosttune.passes.accepted import STANDS_IN, or_last_accepted
 
 _STATUS_WORDS = {PASSED: "passed", FOUND: "with findings", SKIPPED: "skipped", UNREAD: "unread"}
 
@@ -23,14 +28,26 @@ def command(config_path: str, machine_path: str | None, output: str) -> Exit:
     Exits 1 for findings, 2 for a bad config, 3 if something cannot be read.
     """
     host = LiveHost() if machine_path is None else None
-    exam = Exam(open_machine(machine_path), host, config_path)
-    results = run_checks(exam)
+    machine = open_machine(machine_path)
+    exam, refusal = or_last_accepted(
+        machine, config_path, partial(Exam, machine, host, config_path)
+    )
+    log_refusal(refusal, output)
+    results = [
+        replace(result, findings=[with_safe_edit(exam, each) for each in result.findings])
+        for result in run_checks(exam)
+    ]
     errors = _checks_by(results, lambda result: result.errors)
     has_findings = any(result.findings for result in results)
     code = Exit.INCOMPLETE if errors else Exit.FINDINGS if has_findings else Exit.OK
+    code = Exit.REFUSED if refusal else code
     if output == "json":
-        print_json(exam.config.digest, {"exit_code": int(code), **_as_json(results)})
+        fields = {"exit_code": int(code), **refusal_json(refusal), **_as_json(results)}
+        print_json(exam.config.digest, fields)
     else:
+        if refusal:
+            for line in (*(f"refused: {problem}" for problem in refusal.problems), STANDS_IN, ""):
+                say(line)
         _print_text(results)
     for error, checks in errors.items():
         log(Level.ERROR, f"error: {error} ({', '.join(checks)})")

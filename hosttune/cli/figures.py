@@ -1,6 +1,8 @@
 """Readings as table cells and as JSON. One that is missing never shows as zero."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import is_dataclass
+from itertools import zip_longest
 from typing import Any
 
 from hosttune.cpuset import CpuSet
@@ -28,9 +30,9 @@ def degrees(celsius: float | None) -> str:
 
 
 def columns(rows: Rows, left: Collection[int] = (0,)) -> Iterator[str]:
-    """Never wrapped or cut, so that a name can be searched for and pasted."""
+    """Never wrapped or cut, so that a name can be searched for and pasted. A row may end early."""
     cells = [[*map(printable, row)] for row in rows]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    widths = [max(map(len, column)) for column in zip_longest(*cells, fillvalue="")]
     for row in cells:
         yield "  ".join(
             cell.ljust(widths[n]) if n in left else cell.rjust(widths[n])
@@ -40,7 +42,9 @@ def columns(rows: Rows, left: Collection[int] = (0,)) -> Iterator[str]:
 
 def plain(value: Any) -> Any:
     """Records as JSON objects."""
-    if hasattr(value, "_asdict"):
+    if is_dataclass(value):
+        value = vars(value)
+    elif hasattr(value, "_asdict"):
         value = value._asdict()
     if isinstance(value, Mapping):
         return {key: plain(item) for key, item in value.items()}

@@ -1,5 +1,13 @@
+from dataclasses import asdict, replace
+
 import click
 
+from hosttune.advice.fit import arguments
+from hosttune.advice.fit.estimate import BY_LAYERS, Estimate, Setup, estimate
+from hosttune.advice.fit.hardware import Cards, Ram, read_cards, read_ram
+from hosttune.advice.fit.model import Model
+from hosttune.advice.fit.reading import read_model
+from hosttune.advice.fit.remedies import remedies
 from hosttune.cli.fit_text import lines
 from hosttune.cli.options import (
     Parsed,
@@ -10,12 +18,6 @@ from hosttune.cli.options import (
 )
 from hosttune.cli.output import print_json, say
 from hosttune.errors import Exit
-from hosttune.fit import arguments
-from hosttune.fit.estimate import BY_LAYERS, Estimate, Setup, estimate
-from hosttune.fit.hardware import Cards, Ram, read_cards, read_ram
-from hosttune.fit.model import Model
-from hosttune.fit.reading import read_model
-from hosttune.fit.remedies import remedies
 
 CONTEXT_IF_UNSTATED = 4096
 MOST_CARDS = 1024
@@ -79,20 +81,31 @@ def command(
     notes: list[str] = []
     model = read_model(path, weights, notes)
     machine = open_machine(machine_path)
-    cards = Cards(gpus or 1, vram) if vram else read_cards(machine, gpus, notes)
-    setup = Setup(_context(model, context, notes), kv_dtype, *cards, utilization, overhead)
-    whole, replica = estimate(model, setup), estimate(model, setup._replace(gpus=1))
-    if any(share.copies > 1 for share in whole.shares):
+    context = _context(model, context, notes)
+
+    def setup_on(cards: Cards) -> Setup:
+        return Setup(context, kv_dtype, cards.number, cards.vram, utilization, overhead)
+
+    def rank(cards: Cards) -> tuple[bool, int]:
+        result = estimate(model, setup_on(cards))
+        return result.fits, result.room
+
+    cards = Cards(gpus or 1, vram) if vram else read_cards(machine, gpus, rank, notes)
+    setup = setup_on(cards)
+    whole, replica = estimate(model, setup), estimate(model, replace(setup, gpus=1))
+    if any(group.copies > 1 for group in whole.groups):
         tokens = estimate(model, setup, BY_LAYERS).tokens
-        note = f"a split by layers would keep one copy of the cache, and leave {tokens:,} tokens"
-        notes += [note] if tokens else []
+        if tokens:
+            notes.append(
+                f"a split by layers would keep one copy of the cache, and leave {tokens:,} tokens"
+            )
     advice = None
     if not whole.fits:
-        advice = remedies(model, whole, Ram(ram, None) if ram else read_ram(machine.files))
+        advice = remedies(model, whole, cards, Ram(ram, None) if ram else read_ram(machine.files))
     code = int(Exit.OK if whole.fits else Exit.FINDINGS)
     if output == "json":
         fields = {"exit_code": code, **_answer(whole), **_sum(model, whole)}
-        fields |= {"replica": _answer(replica), "would_fit": advice and advice._asdict()}
+        fields |= {"replica": _answer(replica), "would_fit": advice and asdict(advice)}
         print_json(None, fields | {"notes": notes})
     else:
         for line in lines(model, whole, replica, advice, notes):

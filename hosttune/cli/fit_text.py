@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator, Sequence
 
+from hosttune.advice.fit.estimate import BLOCK, BLOCK_BYTES, BY_HEADS, Estimate, LayerGroup
+from hosttune.advice.fit.model import Model
+from hosttune.advice.fit.remedies import Remedies
 from hosttune.cli.figures import columns
-from hosttune.fit.estimate import BLOCK, BLOCK_BYTES, BY_HEADS, Estimate, Share
-from hosttune.fit.model import Model
-from hosttune.fit.remedies import Remedies
 from hosttune.quantities import counted, format_size
 
 
@@ -28,7 +28,8 @@ def lines(
     elif advice:
         yield from ("", "Any one of these would make it fit:")
         yield from (f"  {line}" for line in _remedies(model, advice))
-    yield from [""] if notes else []
+    if notes:
+        yield ""
     yield from (f"note: {note}" for note in notes)
 
 
@@ -58,30 +59,31 @@ def _memory(model: Model, result: Estimate) -> Iterator[Sequence[str]]:
         layers = f"{counted(model.cache.layers, 'layer')} do not divide by {setup.gpus}"
         yield "- uneven split", format_size(result.uneven), layers
     yield "- weights", format_size(model.weights), ""
-    yield "= left for the cache", "-" * (result.room < 0) + format_size(abs(result.room)), ""
+    sign = "-" if result.room < 0 else ""
+    yield "= left for the cache", sign + format_size(abs(result.room)), ""
 
 
 def _cache(model: Model, result: Estimate) -> Iterator[Sequence[str]]:
     setup = result.setup
     element = f"{BLOCK_BYTES[setup.kv_dtype] / BLOCK:g} B ({setup.kv_dtype})"
-    for share in result.shares:
-        attention, kept = share.attention, share.tokens_kept(setup.context)
+    for group in result.groups:
+        attention, kept = group.attention, group.tokens_kept(setup.context)
         heads = "" if attention.is_latent else f"{counted(attention.heads, 'head')} x "
         shape = f"{heads}({attention.key} + {attention.value})"
-        copies = f" x {share.copies} copies" if share.copies > 1 else ""
-        product = f"{counted(share.layers, 'layer')} x {shape} x {element}{copies}"
-        each = f"{kept:,} tokens x {share.token_bytes:,} B: {product}"
-        yield f"+ {_kind(share)}", format_size(kept * share.token_bytes), each
+        copies = f" x {group.copies} copies" if group.copies > 1 else ""
+        product = f"{counted(group.layers, 'layer')} x {shape} x {element}{copies}"
+        each = f"{kept:,} tokens x {group.token_bytes:,} B: {product}"
+        yield f"+ {_kind(group)}", format_size(kept * group.token_bytes), each
     if states := model.cache.states:
         each = f"{counted(len(states), 'layer')} x {states[0]:,} B"
         yield "+ recurrent state", format_size(result.state_bytes), each
     yield "= one sequence", format_size(result.sequence_bytes), ""
 
 
-def _kind(share: Share) -> str:
-    if share.attention.window:
+def _kind(group: LayerGroup) -> str:
+    if group.attention.window:
         return "sliding window"
-    return "latent attention" if share.attention.is_latent else "full attention"
+    return "latent attention" if group.attention.is_latent else "full attention"
 
 
 def _remedies(model: Model, advice: Remedies) -> Iterator[str]:

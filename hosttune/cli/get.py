@@ -10,9 +10,9 @@ from hosttune.cli.options import (
     open_machine,
 )
 from hosttune.cli.output import print_json, say
-from hosttune.engine.inputs import load_layout
 from hosttune.errors import Incomplete
 from hosttune.layout.model import Lane
+from hosttune.passes.inputs import load_layout
 
 FIELDS: dict[str, Callable[[Lane], str | int]] = {
     "cpus": lambda lane: str(lane.cpus),

@@ -2,10 +2,10 @@ import re
 
 import click
 
+from hosttune.advice.history.events import read_events
 from hosttune.cli import history_configs, history_events
 from hosttune.cli.options import Parsed, format_option
 from hosttune.errors import BadValue, Exit, Refused, did_you_mean, quoted
-from hosttune.history.events import read_events
 from hosttune.ledger import CAUSES
 from hosttune.machine.live.configs import LiveConfigs
 from hosttune.machine.live.journalctl import Journalctl
@@ -59,7 +59,7 @@ def command(
 ) -> Exit:
     """Show what hosttune changed, when, why, and who was behind it. The oldest comes first."""
     is_filtered = since is not None or bool(lanes or causes)
-    if configs + (config is not None) + is_filtered > 1:
+    if [configs, config is not None, is_filtered].count(True) > 1:
         what = "--configs and --config each stand alone"
         raise Refused(what, "--since, --lane and --cause are for the list of changes")
     if configs:

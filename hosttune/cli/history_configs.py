@@ -5,16 +5,14 @@ from contextlib import suppress
 
 import click
 
+from hosttune.advice.history.configs import SHOWN_HASH, ConfigChange, find, listing, text_of
 from hosttune.cli.history_events import local_time
 from hosttune.cli.options import fallback_config, open_machine
 from hosttune.cli.output import log, print_json, say
 from hosttune.config import CONFIG_VARIABLE
 from hosttune.config.load import digest_of, read_config
 from hosttune.errors import Exit, Level, Refused
-from hosttune.history.configs import Listed, find, listing, text_of
 from hosttune.machine.live.configs import LiveConfigs
-
-SHOWN_HASH = 12
 
 
 def show_one(store: LiveConfigs, typed: str, output: str) -> Exit:
@@ -47,7 +45,9 @@ def show_all(store: LiveConfigs, output: str) -> Exit:
         print_json(None, fields)
     elif items:
         for item in items:
-            _say_config(item, is_first=item is items[0])
+            if item is not items[0]:
+                say()
+            _say_config(item)
     else:
         log(Level.NOTICE, "note: no config is kept yet; the first pass that applies one keeps it")
     for failure in failures:
@@ -55,15 +55,13 @@ def show_all(store: LiveConfigs, output: str) -> Exit:
     return code
 
 
-def _say_config(item: Listed, is_first: bool) -> None:
-    if not is_first:
-        say()
+def _say_config(item: ConfigChange) -> None:
     say(f"{item.kept.digest[:SHOWN_HASH]}  {local_time(item.kept.time)}  {item.name}".rstrip())
     for line in item.diff or [f"({item.note})"]:
         say(f"    {line}".expandtabs().rstrip(" "))
 
 
-def _as_json(item: Listed) -> dict[str, object]:
+def _as_json(item: ConfigChange) -> dict[str, object]:
     return {
         "hash": item.kept.digest,
         "time": item.kept.time,

@@ -6,12 +6,12 @@ import time
 from collections.abc import Iterable, Sequence
 from tempfile import SpooledTemporaryFile
 
+from hosttune.advice.history.events import LoggedEvent
 from hosttune.change import DRIFT
 from hosttune.cli.output import JSON_VERSION, log, log_problems
 from hosttune.cli.reports import actor_json, by_json
-from hosttune.engine.entries import Event
+from hosttune.engine.journal_fields import Event
 from hosttune.errors import Exit, Incomplete, Level, printable
-from hosttune.history.events import Past
 from hosttune.ledger import Actor
 
 _OF_A_CHANGE = ("kind", "target", "setting", "lane", "old", "new", "cause", "phase", "result")
@@ -22,40 +22,45 @@ def local_time(seconds: float) -> str:
     return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(seconds))
 
 
-def show_text(events: Iterable[Past], notes: Sequence[str]) -> Exit:
-    is_empty = True
+def show_text(events: Iterable[LoggedEvent], notes: Sequence[str]) -> Exit:
+    is_empty, shown = True, ""
     try:
-        for when, event in events:
-            # Not `say`, which flushes each line.
-            print(printable(f"{local_time(when)}  {event.text}  {_who(event)}"))
+        for logged in events:
+            event = logged.event
+            if not event.summary or event.summary != shown:
+                text = f"{local_time(logged.time)}  {event.summary or event.text}  {_who(event)}"
+                print(printable(text))  # not `say`, which flushes each line
+            shown = event.summary
             is_empty &= event.is_act
     finally:
         sys.stdout.flush()
-    for note in [*["the journal holds no such change"] * is_empty, *notes]:
+    if is_empty:
+        log(Level.NOTICE, "note: the journal holds no such change")
+    for note in notes:
         log(Level.NOTICE, f"note: {note}")
     return Exit.OK
 
 
-def show_json(events: Iterable[Past], notes: Sequence[str]) -> Exit:
+def show_json(events: Iterable[LoggedEvent], notes: Sequence[str]) -> Exit:
     """One whole object, even if the journal fails half way."""
-    failures, changes = [], 0
+    failures, change_comma, act_comma = [], "", ""
     print(f'{{\n  "version": {JSON_VERSION},\n  "config_hash": null,\n  "changes": [', end="")
     with SpooledTemporaryFile(_ACTS_IN_MEMORY_BYTES, "w+") as acts:
         try:
-            for past in events:
-                row = f"\n    {json.dumps(_as_json(past))}"
-                if past.event.is_act:
-                    acts.write("," * bool(acts.tell()) + row)
+            for logged in events:
+                row = f"\n    {json.dumps(_as_json(logged))}"
+                if logged.event.is_act:
+                    acts.write(act_comma + row)
+                    act_comma = ","
                 else:
-                    print("," * bool(changes) + row, end="")
-                    changes += 1
+                    print(change_comma + row, end="")
+                    change_comma = ","
         except Incomplete as error:
             log_problems(error.problems)
             failures.append(str(error))
         print('\n  ],\n  "acts": [', end="")
         acts.seek(0)
-        for row in acts:
-            print(row, end="")
+        sys.stdout.writelines(acts)
     code = Exit.INCOMPLETE if failures else Exit.OK
     rest = {"notes": notes, "failures": failures, "exit_code": int(code)}
     print("\n  ]," + json.dumps(rest, indent=2).removeprefix("{"), flush=True)
@@ -78,14 +83,14 @@ def _writer(actor: Actor) -> str:
     return name + (f" ({known})" if known else "")
 
 
-def _as_json(past: Past) -> dict[str, object]:
-    event = past.event
+def _as_json(logged: LoggedEvent) -> dict[str, object]:
+    event = logged.event
     what = {name: getattr(event, name) or None for name in _OF_A_CHANGE}
     what |= {"detail": None, "config_hash": event.config_hash or None}
     return {
-        "time": past.time,
+        "time": logged.time,
         **({"text": event.text, "cause": what["cause"]} if event.is_act else what),
-        **by_json(past.by),
+        **by_json(logged.by),
         "command": event.command,
         "run_by": actor_json(event.runner),
     }

@@ -3,11 +3,11 @@ import shlex
 
 import click
 
+from hosttune.advice.init import first_config
 from hosttune.cli.options import machine_option, open_machine
 from hosttune.cli.output import log
 from hosttune.config import DEFAULT_CONFIG
 from hosttune.errors import Incomplete, Level, Refused
-from hosttune.init import first_config
 
 
 @click.command("init")
@@ -24,7 +24,8 @@ from hosttune.init import first_config
 def command(path: str, machine_path: str | None) -> None:
     """Print a commented first config for this machine. It changes no setting.
 
-    Pins, caps and GPU limits that are already set are adopted. Any other is only a comment.
+    Pins, caps and GPU limits that are already set are adopted. Any other is only a comment,
+    and so are your own running services.
     """
     config = first_config(open_machine(machine_path))
     if path == "-":
@@ -34,10 +35,19 @@ def command(path: str, machine_path: str | None) -> None:
     for warning in config.warnings:
         log(Level.WARNING, f"check: {warning}")
     if path != "-":
-        options = ["-c", path] * (path != DEFAULT_CONFIG)
-        options += ["--machine", machine_path] if machine_path else []
-        trial = shlex.join(["hosttune", "apply", "--dry-run", *options])
-        log(Level.NOTICE, f"wrote {path}; read it, then try it with `{trial}`")
+        log(Level.NOTICE, f"wrote {path}; {_next_step(path, machine_path)}")
+
+
+def _next_step(path: str, machine_path: str | None) -> str:
+    if machine_path:
+        trial = shlex.join(
+            ["hosttune", "apply", "--dry-run", "-c", path, "--machine", machine_path]
+        )
+        return f"read it, then try it with `{trial}`"
+    if path == DEFAULT_CONFIG:
+        return "change it with `hosttune edit`"
+    adopt = shlex.join(["hosttune", "edit", "--from", path])
+    return f"read it; `{adopt}` then shows what it would change, and asks"
 
 
 def _create(path: str, text: str) -> None:

@@ -1,17 +1,16 @@
 import click
 
+from hosttune.advice.jobs.listing import read_listing
+from hosttune.advice.jobs.report import Period, local_time, report
+from hosttune.advice.jobs.rules import Rules, parse_limit
+from hosttune.advice.jobs.stats import Job
+from hosttune.advice.jobs.times import parse_when
+from hosttune.advice.jobs.workflows import read_rules
 from hosttune.cli.figures import plain
 from hosttune.cli.jobs_text import lines
-from hosttune.cli.lifetime import without_collector
 from hosttune.cli.options import Parsed, format_option
 from hosttune.cli.output import print_json, say
 from hosttune.errors import BadValue, Exit, quoted
-from hosttune.jobs.listing import read_listing
-from hosttune.jobs.report import Period, local_time, report
-from hosttune.jobs.rules import Rules, parse_limit
-from hosttune.jobs.stats import Job
-from hosttune.jobs.times import parse_when
-from hosttune.jobs.workflows import read_rules
 
 
 def parse_ceiling(text: str) -> float:
@@ -68,9 +67,8 @@ def command(
     name, started, finished and status. `-` is the standard input.
     """
     rules = Rules(rule for path in workflows for rule in read_rules(path))
-    with without_collector():
-        listing = read_listing(paths)
-        result = report(listing, dict(limits), rules, ceiling, split_at)
+    listing = read_listing(paths)
+    result = report(listing, dict(limits), rules, ceiling, split_at)
     if output == "json":
         split = result.split and {
             "at": local_time(result.split.at),
@@ -81,7 +79,7 @@ def command(
             "ceiling": ceiling,
             "split": split,
             "findings": result.findings,
-            "left_out": dict(sorted(listing.left_out.items())),
+            "left_out": dict(sorted(result.left_out.items())),
             "approximate": listing.has_approximate_ends,
             "notes": result.notes,
         }

@@ -1,15 +1,17 @@
 """A report on CI jobs as text."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
-from hosttune.cli.figures import MISSING, columns, figure
-from hosttune.jobs.advice import length
-from hosttune.jobs.report import Period, Report, Split, local_time
-from hosttune.jobs.stats import Job
+from hosttune.advice.jobs.findings import in_seconds
+from hosttune.advice.jobs.report import Period, Report, Split, local_time
+from hosttune.advice.jobs.stats import Job
+from hosttune.cli.figures import MISSING, Rows, columns, figure
+from hosttune.errors import printable
 from hosttune.quantities import counted, format_duration
 
 BARS = "·▁▂▃▄▅▆▇█"
+WIDEST_NAME = 80
 HEADINGS = ["runs", "p50", "p95", "limit", "share", "at limit", "0 to longest", "longest"]
 
 
@@ -22,7 +24,7 @@ def lines(report: Report) -> Iterator[str]:
         yield _pace(report.whole)
         yield ""
         rows = [[job.label, *_cells(job)] for job in report.whole.jobs]
-        yield from columns([["job", *HEADINGS], *rows])
+        yield from _table([["job", *HEADINGS], *rows])
     for finding in report.findings:
         yield ""
         yield f"finding: {finding.message}"
@@ -44,7 +46,16 @@ def _comparison(whole: Period, split: Split) -> Iterator[str]:
         before, after = befores.get(job.key), afters.get(job.key)
         change = _change(before.p50, after.p50) if before and after else ""
         rows += [[job.label, "before", *_cells(before), ""], ["", "after", *_cells(after), change]]
-    yield from columns(rows, left=(0, 1))
+    yield from _table(rows, left=(0, 1))
+
+
+def _table(rows: Rows, left: Collection[int] = (0,)) -> Iterator[str]:
+    """A very long name stays whole and pushes its own row aside, so that it pads no other."""
+    names = [printable(row[0]) for row in rows]
+    fitting = [name if len(name) <= WIDEST_NAME else "" for name in names]
+    aligned = columns([[name, *row[1:]] for name, row in zip(fitting, rows, strict=True)], left)
+    for name, line in zip(names, aligned, strict=True):
+        yield line if len(name) <= WIDEST_NAME else f"{name}  {line.lstrip()}"
 
 
 def _pace(period: Period) -> str:
@@ -63,16 +74,16 @@ def _cells(job: Job | None) -> list[str]:
     limit = MISSING
     if job.limit and job.limit.seconds:
         is_stated = job.limit.source in ("flag", "workflow")
-        limit = ("" if is_stated else f"{job.limit.source} ") + length(job.limit.seconds)
+        limit = ("" if is_stated else f"{job.limit.source} ") + in_seconds(job.limit.seconds)
     return [
         f"{job.runs:,}",
-        length(job.p50),
-        length(job.p95),
+        in_seconds(job.p50),
+        in_seconds(job.p95),
         limit,
         figure(job.share, "{:.2f}"),
         f"{job.at_limit:,}" if job.limit_seconds or job.at_limit else MISSING,
         _bars(job.histogram),
-        length(job.longest),
+        in_seconds(job.longest),
     ]
 
 

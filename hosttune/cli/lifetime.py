@@ -1,32 +1,14 @@
-"""What surrounds every command: the collector's start, and the exit code for each way to end."""
+"""How a command ends: its exit code, and the word to a boot that waits for it."""
 
-import gc
-import os
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
-from typing import NoReturn
+from collections.abc import Callable
+
+from sdnotify import SystemdNotifier
 
 from hosttune.cli.output import log_problems
 from hosttune.errors import Exit, HosttuneError
 
 INTERRUPTED = 130
-
-
-def imports_are_done() -> None:
-    if not gc.isenabled():  # __main__ has it wait for them
-        gc.freeze()
-        gc.enable()
-
-
-@contextmanager
-def without_collector() -> Iterator[None]:
-    """For work that keeps many objects and makes no cycles, so that each search is in vain."""
-    gc.disable()
-    try:
-        yield
-    finally:
-        gc.enable()
 
 
 def exit_code_of(
@@ -50,9 +32,7 @@ def exit_code_of(
     return int(Exit.INCOMPLETE)
 
 
-def exit_at_once(code: int) -> NoReturn:
-    """Skips the interpreter's work of freeing every module, which the kernel does faster."""
-    for stream in filter(None, (sys.stdout, sys.stderr)):
-        with suppress(OSError):
-            stream.flush()
-    os._exit(code)
+def let_the_boot_go_on(exit_code: object) -> None:
+    """With a thread that is stuck in a GPU's driver, this process would never finish exiting."""
+    if exit_code != Exit.REFUSED:  # a refusal must fail the unit's start
+        SystemdNotifier().notify("READY=1")

@@ -2,13 +2,15 @@ from collections.abc import Sequence
 
 import click
 
+from hosttune.advice.lint.findings import Finding
+from hosttune.advice.lint.project import lint
 from hosttune.cli.annotations import annotation
 from hosttune.cli.options import format_option, machine_option, open_machine
 from hosttune.cli.output import log, log_problems, print_json, say
+from hosttune.config.load import in_file_order
 from hosttune.errors import Exit, Level, Place, Refused
 from hosttune.layout.model import Lane, Layout
-from hosttune.lint.findings import Finding
-from hosttune.lint.project import lint
+from hosttune.passes.inputs import load_layout
 
 
 @click.command("lint")
@@ -32,7 +34,8 @@ def command(
     """
     layout = _layout(config_path, machine_path)
     lanes = layout.lanes if layout else ()
-    findings, unread, skipped = lint(paths or ["."])
+    findings, left_out = lint(paths or ["."])
+    unread, skipped = in_file_order(left_out.unread), sorted(left_out.skipped)
     if output == "json":
         print_json(
             layout.digest if layout else None,
@@ -70,8 +73,6 @@ def _layout(config_path: str | None, machine_path: str | None) -> Layout | None:
         if machine_path is not None:
             raise Refused("--machine has no lanes to resolve", "name the config with -c")
         return None
-    from hosttune.engine.inputs import load_layout
-
     return load_layout(open_machine(machine_path), config_path)
 
 
@@ -84,7 +85,7 @@ def _as_json(finding: Finding, lanes: Sequence[Lane]) -> dict[str, object]:
         "value": finding.value,
         "variable": finding.variable or None,
         "cpus": str(finding.cpus) or None,
-        "lanes": {lane.name: str(cpus) for lane, cpus in finding.landing(lanes) if lane},
+        "lanes": {lane.name: str(cpus) for lane, cpus in finding.cpus_by_lane(lanes) if lane},
         "message": finding.what(lanes),
         "fix": finding.fix(lanes),
     }

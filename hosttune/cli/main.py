@@ -6,40 +6,39 @@ from importlib import import_module
 import click
 
 from hosttune import __version__
-from hosttune.cli.lifetime import exit_code_of, imports_are_done
+from hosttune.cli.lifetime import exit_code_of
 
 GROUPS = {
-    "The main job": {
+    "Everyday": {
         "init": "Print a first config for this machine",
+        "edit": "Change the config in a copy, then save and apply it",
+        "install": "Put the systemd units in place and start them",
+        "status": "Draw the lanes, their tenants and the GPUs",
         "check": "Is the config valid, and does the host match it?",
         "apply": "Make the host match the config",
-        "install": "Keep it so: put the systemd units in place and start them",
-        "status": "Draw the lanes, their tenants and the GPUs",
-    },
-    "Day to day": {
         "profile": "List the profiles, or switch one by hand",
-        "history": "Show what changed, when, and who did it",
-        "run": "Run a command inside a lane",
-        "get": "Print one value of a lane, for scripts",
     },
-    "The ways out": {
+    "When something is wrong": {
+        "doctor": "Find what defeats or undoes the config on this host",
+        "history": "Show what changed, when, and who did it",
         "pause": "Leave the host alone for a while",
         "resume": "End a pause",
-        "revert": "Release everything, and stay paused",
+        "revert": "Put back what hosttune found, and stay paused",
         "uninstall": "Stop and remove the systemd units",
+        "snapshot": "Record this machine as one JSON file",
     },
     "Advice": {
-        "doctor": "Find what defeats or undoes the config on this host",
-        "lint": "Find hard-coded core lists, caps and GPU limits",
         "measure": "Measure what each lane and tenant uses",
         "sweep": "Measure what a cap or a power limit costs",
+        "lint": "Find hard-coded core lists, caps and GPU limits",
         "jobs": "Find CI jobs that end on or near their time limit",
         "fit": "Estimate whether a model fits on the GPUs",
+        "demo": "See hosttune at work on a recorded machine",
     },
-    "More": {
-        "demo": "Tell the story on a recorded machine",
-        "snapshot": "Record this machine as one JSON file",
-        "daemon": "Heal by event; a unit runs this",
+    "For scripts": {
+        "get": "Print one value of a lane",
+        "run": "Run a command inside a lane",
+        "daemon": "Correct drift as it happens; systemd runs this",
     },
 }
 COMMANDS = {name: text for group in GROUPS.values() for name, text in group.items()}
@@ -76,4 +75,3 @@ class LazyCommands(click.Group):
 @click.version_option(__version__, message="hosttune %(version)s")
 def cli() -> None:
     """One file divides this host's CPU into lanes; caps, pins and GPU limits follow it."""
-    imports_are_done()

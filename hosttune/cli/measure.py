@@ -7,20 +7,20 @@ from functools import partial
 import click
 from click.core import ParameterSource
 
+from hosttune.advice.measure.findings import findings, remarks, why_not_judged
+from hosttune.advice.measure.resize import Resizer
+from hosttune.advice.measure.window import LONGEST_SECONDS, Window
 from hosttune.cli.figures import plain
 from hosttune.cli.measure_text import lines
 from hosttune.cli.options import Parsed, config_option, format_option, open_machine
 from hosttune.cli.output import log, print_json, say
-from hosttune.cli.stops import Stops
+from hosttune.cli.stops import StopSignals
 from hosttune.config.load import load_config
-from hosttune.engine.inputs import in_force, known_topology, resolve_on
 from hosttune.engine.store import Store
 from hosttune.errors import BadValue, Exit, Level, quoted
 from hosttune.layout.model import NOTHING
 from hosttune.machine.live.instruments import LiveInstruments
-from hosttune.measure.findings import findings, remarks, unjudged
-from hosttune.measure.resize import Resizer
-from hosttune.measure.window import LONGEST_SECONDS, Window
+from hosttune.passes.inputs import in_force, inputs_now, known_topology, resolve_on
 from hosttune.quantities import format_duration, parse_duration
 
 PROGRESS_LINES = 6
@@ -48,16 +48,17 @@ def command(seconds: int, config_path: str, output: str) -> int:
 
     Without a config, it goes tenant by tenant. Ctrl-C reports the window so far.
     """
-    machine, instruments, stops = open_machine(None), LiveInstruments(), Stops()
+    machine, instruments, stops = open_machine(None), LiveInstruments(), StopSignals()
     ledger = Store(machine).ledger
     topology = known_topology(machine, ledger)
     resolve = partial(resolve_on, machine, topology=topology, ledger=ledger)
     source = click.get_current_context().get_parameter_source("config_path")
     config, notes = None, []
     if source is ParameterSource.DEFAULT and not os.path.lexists(config_path):
-        notes.append(f"there is no {config_path}, so no lanes; `hosttune init` prints a first one")
+        notes.append(f"there is no {config_path}, so no lanes; `hosttune edit` makes a first one")
     else:
-        config = in_force(machine, load_config(config_path, ledger.header.validated), ledger)
+        config = load_config(config_path, ledger.header.validated)
+        config = in_force(inputs_now(machine, config, ledger))
     layout = resolve(config) if config else NOTHING
 
     with instruments.watch_gpus() as gpus:
@@ -67,12 +68,14 @@ def command(seconds: int, config_path: str, output: str) -> int:
         seen = window.result()
 
     found = findings(seen, Resizer(config, topology, resolve) if config else None)
-    doubt = unjudged(seen)
-    notes += [*([doubt] if doubt else []), *remarks(seen), *seen.notes]
+    doubt = why_not_judged(seen)
+    if doubt:
+        notes.append(doubt)
+    notes += [*remarks(seen), *seen.notes]
     verdict = Exit.INCOMPLETE if seen.failures else Exit.FINDINGS if found else Exit.OK
     code = stops.exit_code or int(verdict)
     if output == "json":
-        fields = {"exit_code": code, **seen._asdict(), "judged": not doubt, "findings": found}
+        fields = {"exit_code": code, **vars(seen), "judged": not doubt, "findings": found}
         del fields["spinners"]  # the findings already name the spinners that matter
         print_json(config.digest if config else None, plain(fields | {"notes": notes}))
     else:

@@ -2,9 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from hosttune.cli.figures import MISSING, clock, columns, degrees, figure, watts
-from hosttune.cpuset import CpuSet
-from hosttune.measure.model import (
+from hosttune.advice.measure.model import (
     CONTAINER,
     UNIT,
     Finding,
@@ -14,7 +12,9 @@ from hosttune.measure.model import (
     Spread,
     TenantUse,
 )
-from hosttune.measure.window import IDLE_CORES
+from hosttune.advice.measure.window import IDLE_CORES
+from hosttune.cli.figures import MISSING, clock, columns, degrees, figure, watts
+from hosttune.cpuset import CpuSet
 
 # systemd gives these a cgroup, though they run no service. A host has dozens.
 _PASSIVE_UNITS = (".mount", ".socket", ".swap")
@@ -31,7 +31,8 @@ def lines(
         shown = [*filter(_is_worth_a_row, tenants)]
         rows += [_lane_row(lane), *(_tenant_row(tenant, online) for tenant in shown)]
         if quiet := sum(t.kind == UNIT and not _is_worth_a_row(t) for t in tenants):
-            rows.append([f"  and {quiet} idle unit{'s' * (quiet > 1)}", *[""] * 8])
+            noun = "unit" if quiet == 1 else "units"
+            rows.append([f"  and {quiet} idle {noun}"])
     rows.append(["host", f"CPUs {online}", *_spread(seen.used), "", "", "", clock(seen.clock_khz)])
     yield from columns(rows, left=(0, 1))
     yield ""
@@ -41,6 +42,8 @@ def lines(
         yield ""
         yield f"finding: {finding.message}"
         yield f"  fix: {finding.fix}"
+        if finding.edits:
+            yield "  with `hosttune edit`:"
         for edit in finding.edits:
             yield f"    lanes.{edit.lane}, line {edit.line}:  {edit.key}: {edit.value}"
     if notes:
@@ -61,9 +64,11 @@ def _is_worth_a_row(tenant: TenantUse) -> bool:
 def _lane_row(lane: LaneUse) -> list[str]:
     used, waiting = _spread(lane.used), figure(lane.waiting, "{:.0%}")
     if lane.name is None:
-        return ["no lane", "", *used, waiting, "", "", ""]
-    reserved = f"{lane.cores} core{'s' * (lane.cores != 1)}, CPUs {lane.cpus or 'offline'}"
-    reserved += f" (not kept off {lane.outside})" if lane.outside else ""
+        return ["no lane", "", *used, waiting]
+    noun = "core" if lane.cores == 1 else "cores"
+    reserved = f"{lane.cores} {noun}, CPUs {lane.cpus or 'offline'}"
+    if lane.outside:
+        reserved += f" (not kept off {lane.outside})"
     busy = figure(lane.busy.mean if lane.busy else None, "{:.0%}")
     return [f"lane {lane.name}", reserved, *used, waiting, "", busy, clock(lane.clock_khz)]
 
@@ -73,23 +78,17 @@ def _tenant_row(tenant: TenantUse, online: CpuSet) -> list[str]:
     limits += [f"quota {tenant.quota:.3g}"] if tenant.quota else []
     waiting = figure(tenant.waiting, "{:.0%}")
     throttled = f"{tenant.throttled:.0%}" if tenant.throttled else ""
-    return [
-        f"  {tenant.name}",
-        ", ".join(limits),
-        *_spread(tenant.used),
-        waiting,
-        throttled,
-        "",
-        "",
-    ]
+    return [f"  {tenant.name}", ", ".join(limits), *_spread(tenant.used), waiting, throttled]
 
 
 def _spread(used: Spread) -> list[str]:
-    return [f"{cores:.2f}" for cores in used]
+    return [f"{cores:.2f}" for cores in (used.mean, used.p95, used.peak)]
 
 
 def _gpu_line(card: GpuUse) -> str:
-    use = "{:.0f}% (p95 {:.0f}%, peak {:.0f}%)".format(*card.percent) if card.percent else MISSING
+    use = MISSING
+    if percent := card.percent:
+        use = f"{percent.mean:.0f}% (p95 {percent.p95:.0f}%, peak {percent.peak:.0f}%)"
     name = f" ({card.name})" if card.name else ""
     return (
         f"gpu {card.number}{name}: use {use}, {watts(card.watts)}, "

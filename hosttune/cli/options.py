@@ -1,17 +1,22 @@
 """Options that several commands share."""
 
 from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, Any, TypeVar
+from functools import partial
+from typing import Any, TypeVar
 
 import click
 
 from hosttune.config import CONFIG_VARIABLE, DEFAULT_CONFIG
-from hosttune.errors import BadValue, did_you_mean, quoted
+from hosttune.config.load import load_config
+from hosttune.config.model import Config
+from hosttune.errors import BadValue, Refused, did_you_mean, quoted
+from hosttune.install.installed import config_of_units
 from hosttune.kinds import ALL_KINDS, KINDS
-
-if TYPE_CHECKING:
-    from hosttune.config.model import Config
-    from hosttune.machine.ports import Machine
+from hosttune.machine import live
+from hosttune.machine.ports import Machine
+from hosttune.machine.recorded import RecordedMachine
+from hosttune.machine.recorded.format import load_recording, save_recording
+from hosttune.profiles.calendar import parse_moment
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
@@ -71,7 +76,7 @@ fallback_config_option = click.option(
     type=click.Path(readable=False),
     metavar="FILE",
     envvar=CONFIG_VARIABLE,
-    help="Read only if the ledger is lost: else the config of the installed units.",
+    help="The config, where one is needed: else that of the installed units.",
 )
 machine_option = click.option(
     "--machine",
@@ -81,17 +86,9 @@ machine_option = click.option(
     help="Work on this recording, and never touch the real host.",
 )
 only_option = kinds_option("--only", "kinds", default=ALL_KINDS, text="Only these.")
-
-
-def _parse_moment(text: str) -> float:
-    from hosttune.profiles.calendar import parse_moment
-
-    return parse_moment(text)
-
-
 at_option = click.option(
     "--at",
-    type=Parsed("time", _parse_moment),
+    type=Parsed("time", parse_moment),
     help='Go by the profiles of this local time, such as "2027-01-04 10:00".',
 )
 
@@ -101,21 +98,13 @@ def format_option(*extra: str) -> Callable[[Command], Command]:
     return click.option("--format", "output", type=choices, default="text", help="How to print.")
 
 
-def open_machine(recording_path: str | None) -> "Machine":
+def open_machine(recording_path: str | None) -> Machine:
     if recording_path is None:
-        from hosttune.machine.live import LiveMachine
-
-        return LiveMachine()
-    from hosttune.machine.recorded import RecordedMachine
-    from hosttune.machine.recorded.format import load_recording, save_recording
-
-    path = recording_path
-    return RecordedMachine(load_recording(path), lambda recording: save_recording(path, recording))
+        return live.LiveMachine()
+    return RecordedMachine(load_recording(recording_path), partial(save_recording, recording_path))
 
 
-def fallback_config(machine: "Machine", named: str | None) -> str:
-    from hosttune.install.installed import config_of_units
-
+def fallback_config(machine: Machine, named: str | None) -> str:
     return named or config_of_units(machine.files) or DEFAULT_CONFIG
 
 
@@ -124,11 +113,8 @@ def complete_lane(ctx: click.Context, _: click.Parameter, typed: str) -> list[st
 
 
 def complete_from_config(
-    ctx: click.Context, typed: str, names: Callable[["Config"], Iterable[str]]
+    ctx: click.Context, typed: str, names: Callable[[Config], Iterable[str]]
 ) -> list[str]:
-    from hosttune.config.load import load_config
-    from hosttune.errors import Refused
-
     try:
         config = load_config(ctx.params.get("config_path") or DEFAULT_CONFIG)
     except Refused:

@@ -1,27 +1,23 @@
-"""Results go to stdout, logs to stderr. A quiet pass has neither, so click is imported late."""
+"""Results go to stdout, logs to stderr."""
 
+import json
 import os
 from collections.abc import Iterable, Mapping
 
+import click
+
 from hosttune.errors import Level, Problem, printable
+from hosttune.machine.stderr import stderr_is_journal
 
 JSON_VERSION = 1
-
-
 COLOURS = {Level.ERROR: "red", Level.WARNING: "yellow"}
 
 
 def say(line: str = "") -> None:
-    import click
-
     click.echo(printable(line))
 
 
 def log(level: Level, line: str) -> None:
-    import click
-
-    from hosttune.machine.stderr import stderr_is_journal
-
     line = printable(line)
     if stderr_is_journal():
         line = f"<{level.value}>{line}"
@@ -36,9 +32,5 @@ def log_problems(problems: Iterable[Problem]) -> None:
 
 
 def print_json(config_hash: str | None, fields: Mapping[str, object]) -> None:
-    import json
-
-    import click
-
     document = {"version": JSON_VERSION, "config_hash": config_hash, **fields}
     click.echo(json.dumps(document, indent=2))

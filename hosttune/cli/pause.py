@@ -11,10 +11,10 @@ from hosttune.cli.options import (
 )
 from hosttune.cli.output import log
 from hosttune.cli.reports import finish
-from hosttune.engine.chronicle import record_act
-from hosttune.engine.emergency import begin_pause
-from hosttune.engine.pause import operator_pause
-from hosttune.errors import Exit
+from hosttune.engine.history import record_act
+from hosttune.errors import Exit, Level
+from hosttune.passes.emergency import begin_pause
+from hosttune.passes.pause import is_reverted, operator_pause
 from hosttune.quantities import parse_duration
 
 
@@ -35,5 +35,9 @@ def command(
     machine = open_machine(machine_path)
     pause = operator_pause(machine, seconds, release)
     report = begin_pause(machine, pause, fallback_config(machine, config_path), log)
-    record_act(machine, log, pause.describe(pause.until - seconds))
+    if is_reverted(report.pauses):
+        what = "a pause does not end a revert, so this changes nothing"
+        log(Level.WARNING, f"{what}; {report.pauses[0].describe(report.time)}")
+    else:
+        record_act(machine, log, pause.describe(pause.until - seconds))
     return finish(report, output, report.apply_exit)

@@ -9,14 +9,15 @@ from hosttune.cli.options import (
     open_machine,
 )
 from hosttune.cli.output import log, print_json, say
-from hosttune.cli.reports import finish, pause_lines, warn_of_other_config
+from hosttune.cli.reports import finish, warn_of_other_config, warn_of_refusal
 from hosttune.config.load import load_config
-from hosttune.engine.by_hand import Switch, switch
-from hosttune.engine.inputs import known_topology, resolve_on
-from hosttune.engine.pause import active_pauses
 from hosttune.engine.store import Store
 from hosttune.errors import BadValue, Exit, Level, Refused
 from hosttune.machine.ports import Machine
+from hosttune.passes.by_hand import Switch, switch
+from hosttune.passes.inputs import bare_context, require_placed, wanted_on
+from hosttune.passes.pause import Pause, active_pauses, is_reverted
+from hosttune.policy.steps import Inputs
 from hosttune.profiles import lines
 from hosttune.profiles.memory import OFF, ON
 from hosttune.profiles.moment import Moment
@@ -58,8 +59,9 @@ def command(
     wish, machine = _wish(action, name, " ".join(duration)), open_machine(machine_path)
     report, moment = switch(machine, config_path, wish, log)
     warn_of_other_config(machine, config_path, report)
-    for pause in pause_lines(report):
-        log(Level.NOTICE, f"{pause}; what it covers is switched when it ends")
+    warn_of_refusal(report)
+    for pause in report.pauses:
+        log(Level.NOTICE, _while_paused(pause, report.time))
     if output == "text":
         _show(moment)
     return finish(report, output, report.apply_exit, lines.as_json(moment))
@@ -81,7 +83,8 @@ def _wish(action: str, name: str | None, duration: str) -> Switch:
 def _list(machine: Machine, config_path: str, at: float | None, output: str) -> Exit:
     ledger = Store(machine).ledger
     moment = Moment(machine, load_config(config_path, ledger.header.validated), ledger, at)
-    resolve_on(machine, moment.config, known_topology(machine, ledger), ledger)
+    moment.is_reverted = is_reverted(active_pauses(machine))
+    require_placed(wanted_on(bare_context(machine, ledger), Inputs(moment.config, moment.on), ()))
     failures = [str(absence.problem) for absence in moment.absent]
     code = Exit.INCOMPLETE if failures else Exit.OK
     if output == "json":
@@ -90,15 +93,20 @@ def _list(machine: Machine, config_path: str, at: float | None, output: str) -> 
     else:
         _show(moment)
     for pause in active_pauses(machine):
-        log(Level.NOTICE, f"{pause.describe(machine.clock.now())}; what it covers is not switched")
+        log(Level.NOTICE, _while_paused(pause, machine.clock.now()))
     for failure in failures:
         log(Level.ERROR, f"error: {failure}")
     return code
 
 
+def _while_paused(pause: Pause, now: float) -> str:
+    heat = ", except that heat still lowers" if pause.skipped else ""
+    return f"{pause.describe(now)}; what it covers is switched when it ends{heat}"
+
+
 def _show(moment: Moment) -> None:
     width = max((len(profile.name) for profile in moment.config.profiles), default=0)
-    for standing in moment.standings:
-        name, why = standing.profile.name, lines.reason(standing, moment.time)
-        say(f"{name:{width}}  {lines.STATES[name in moment.on]:3}  {why}")
+    for each in moment.states:
+        name, why = each.profile.name, lines.reason(moment, each)
+        say(f"{name:{width}}  {lines.STATES[moment.is_active(name)]:3}  {why}")
     say(f"next switch: {lines.next_switch(moment)}" if width else "the config has no profiles")

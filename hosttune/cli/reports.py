@@ -1,14 +1,18 @@
 """A pass's report, as the commands that run one print it."""
 
+import sys
 from collections.abc import Mapping
 
-from hosttune.cli.output import log, print_json
+from hosttune.cli.output import log, log_problems, print_json
 from hosttune.engine import fights
-from hosttune.engine.pause import Pause
-from hosttune.engine.report import Line, Report
-from hosttune.errors import Exit, Level
+from hosttune.engine.results import Line
+from hosttune.errors import Exit, Level, Refused
+from hosttune.install.installed import rival_config_warning
 from hosttune.ledger import Actor, Ledger
 from hosttune.machine.ports import Machine
+from hosttune.passes.accepted import STANDS_IN
+from hosttune.passes.pause import Pause
+from hosttune.passes.report import Report
 
 
 def finish(report: Report, output: str, code: Exit, more: Mapping[str, object] = {}) -> Exit:
@@ -27,11 +31,25 @@ def finish(report: Report, output: str, code: Exit, more: Mapping[str, object] =
 
 
 def warn_of_other_config(machine: Machine, config_path: str, report: Report) -> None:
-    from hosttune.install.installed import rival_config_warning
-
     if warning := rival_config_warning(machine, config_path):
         report.notes.append(warning)
         log(Level.WARNING, warning)
+
+
+def warn_of_refusal(report: Report) -> None:
+    for problem in report.refusal.problems[:1] if report.refusal else ():
+        report.notes.append(f"warning: the config is refused ({problem}); {STANDS_IN}")
+        log(Level.WARNING, report.notes[-1])
+
+
+def log_refusal(refusal: Refused | None, output: str) -> None:
+    """For a command whose text shows the refusal too, so a terminal is not given it twice."""
+    if refusal and (output == "json" or not sys.stdout.isatty()):
+        log_problems(refusal.problems)
+
+
+def refusal_json(refusal: Refused | None) -> dict[str, object]:
+    return {"refusal": [str(problem) for problem in refusal.problems] if refusal else []}
 
 
 def finish_apply(report: Report, output: str) -> Exit:
@@ -63,7 +81,7 @@ def by_json(actor: Actor) -> dict[str, object]:
 
 def fights_json(ledger: Ledger, now: float) -> list[dict[str, object]]:
     return [
-        {**fight._asdict(), "lane": fight.lane or None, **by_json(fight.by or Actor())}
+        {**vars(fight), "lane": fight.lane or None, **by_json(fight.by or Actor())}
         for fight in fights.under_way(ledger, now)
     ]
 

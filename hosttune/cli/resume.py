@@ -1,23 +1,30 @@
 import click
 
-from hosttune.cli.options import format_option, machine_option, open_machine, unread_config_option
-from hosttune.cli.output import log, print_json
-from hosttune.engine.chronicle import record_act
-from hosttune.engine.emergency import end_pause
-from hosttune.errors import Level
+from hosttune.cli.options import (
+    fallback_config,
+    fallback_config_option,
+    format_option,
+    machine_option,
+    open_machine,
+)
+from hosttune.cli.output import log
+from hosttune.cli.reports import finish, warn_of_refusal
+from hosttune.errors import Exit, Level
+from hosttune.passes.emergency import end_pause
+from hosttune.passes.pause import active_pauses
+from hosttune.passes.report import Report
 
 
 @click.command("resume")
-@unread_config_option
+@fallback_config_option
 @machine_option
 @format_option()
-def command(machine_path: str | None, output: str) -> None:
-    """End a pause or a revert. The next pass puts the config back."""
+def command(config_path: str | None, machine_path: str | None, output: str) -> Exit:
+    """End a pause or a revert, and put the config back at once."""
     machine = open_machine(machine_path)
-    resumed = "resumed: the next pass puts the config back, and `hosttune apply` runs one now"
-    if was_paused := end_pause(machine):
-        record_act(machine, log, resumed)
-    else:
+    report = end_pause(machine, fallback_config(machine, config_path), log)
+    if not (was_paused := report is not None):
         log(Level.NOTICE, "there was no pause")
-    if output == "json":
-        print_json(None, {"was_paused": was_paused})
+    report = report or Report(active_pauses(machine), machine.clock.now())
+    warn_of_refusal(report)
+    return finish(report, output, report.apply_exit, {"was_paused": was_paused})

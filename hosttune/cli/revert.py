@@ -9,10 +9,10 @@ from hosttune.cli.options import (
 )
 from hosttune.cli.output import log
 from hosttune.cli.reports import finish
-from hosttune.engine.chronicle import record_act
-from hosttune.engine.emergency import begin_pause
-from hosttune.engine.pause import revert_pause
+from hosttune.engine.history import record_act
 from hosttune.errors import Exit
+from hosttune.passes.emergency import begin_pause
+from hosttune.passes.pause import revert_pause
 
 
 @click.command("revert")
@@ -20,7 +20,7 @@ from hosttune.errors import Exit
 @machine_option
 @format_option()
 def command(config_path: str | None, machine_path: str | None, output: str) -> Exit:
-    """Release everything that hosttune set, and stay paused until `resume` or a reboot."""
+    """Put back what hosttune found, and stay paused until `resume` or a reboot."""
     machine, pause = open_machine(machine_path), revert_pause()
     report = begin_pause(machine, pause, fallback_config(machine, config_path), log)
     record_act(machine, log, pause.describe(report.time))

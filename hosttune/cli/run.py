@@ -5,9 +5,9 @@ import click
 
 from hosttune.cli.options import config_option, lane_argument, open_machine
 from hosttune.cli.output import log, log_problems
-from hosttune.engine.inputs import load_layout
 from hosttune.errors import HosttuneError, Level
 from hosttune.machine.live.process import become, find_user, replace_with
+from hosttune.passes.inputs import load_layout
 from hosttune.run.into_lane import enter_lane
 
 # As env, nice and docker run have them.

@@ -2,7 +2,10 @@ import os
 from collections.abc import Iterable
 
 import click
+from rich.console import Console
 
+from hosttune.advice.status.page import page
+from hosttune.advice.status.reading import Status, read_status
 from hosttune.cli.options import (
     at_option,
     config_option,
@@ -11,11 +14,10 @@ from hosttune.cli.options import (
     open_machine,
 )
 from hosttune.cli.output import print_json
-from hosttune.cli.reports import fights_json, pause_json
+from hosttune.cli.reports import fights_json, log_refusal, pause_json, refusal_json
 from hosttune.errors import Exit
 from hosttune.layout.model import Lane
 from hosttune.profiles import lines as profile_lines
-from hosttune.status.reading import Status, read_status
 from hosttune.topology import NOWHERE
 
 
@@ -30,18 +32,19 @@ def command(config_path: str, machine_path: str | None, at: float | None, output
     Drift is shown, and exits 0: `hosttune check` is the command that fails on it.
     """
     status = read_status(open_machine(machine_path), config_path, at)
+    log_refusal(status.report.refusal, output)
     if output == "json":
         print_json(status.report.config_hash, _fields(status))
     else:
         _draw(status)
-    return status.report.apply_exit
+    return _exit(status)
+
+
+def _exit(status: Status) -> Exit:
+    return Exit.REFUSED if status.report.refusal else status.report.apply_exit
 
 
 def _draw(status: Status) -> None:
-    from rich.console import Console
-
-    from hosttune.status.page import page
-
     console = Console(color_system=None if os.environ.get("NO_COLOR") else "auto")
     # Captured, since rich would end a broken pipe with status 1, which means drift.
     with console.capture() as drawn:
@@ -53,15 +56,20 @@ def _draw(status: Status) -> None:
 def _fields(status: Status) -> dict[str, object]:
     report, ledger, healers = status.report, status.ledger, status.healers
     return {
-        "exit_code": int(report.apply_exit),
+        "exit_code": int(_exit(status)),
+        **refusal_json(report.refusal),
         "cores": [*_cores(status)],
         "lanes": [_lane(status, lane) for lane in status.lanes],
         **{name: value for part in status.parts for name, value in part.fields.items()},
         **_profiles(status),
         "differences": [str(line) for line in report.lines],
-        "last_drift": ledger.last_drift._asdict() if ledger.last_drift.time else None,
+        "last_drift": vars(ledger.last_drift) if ledger.last_drift.time else None,
         "fights": fights_json(ledger, report.time),
-        "last_passes": {runner: stamp._asdict() for runner, stamp in ledger.passes.items()},
+        "lost_rules": [
+            {"kind": kind, "lane": rule.lane, "rule": rule.text, "likely": rule.likely}
+            for kind, rule in status.lost_rules
+        ],
+        "last_passes": {runner: vars(stamp) for runner, stamp in ledger.passes.items()},
         "pauses": [*map(pause_json, report.pauses)],
         "timer": {"state": healers.timer, "next_run": healers.next_run or None},
         "daemon": healers.daemon,

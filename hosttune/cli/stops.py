@@ -7,7 +7,7 @@ from contextlib import contextmanager
 _STOPS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
 
 
-class Stops:
+class StopSignals:
     def __init__(self) -> None:
         self.received: signal.Signals | None = None
 

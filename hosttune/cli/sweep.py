@@ -4,6 +4,19 @@ from typing import Any
 
 import click
 
+from hosttune.advice.sweep import plot, saved
+from hosttune.advice.sweep.heat import parse_temperature
+from hosttune.advice.sweep.load import Load, parse_metric
+from hosttune.advice.sweep.session import Session
+from hosttune.advice.sweep.swept_host import require_no_pause
+from hosttune.advice.sweep.targets import (
+    CardLimit,
+    LaneCap,
+    Setting,
+    Target,
+    parse_caps,
+    parse_limits,
+)
 from hosttune.cli.options import (
     Command,
     Parsed,
@@ -17,26 +30,12 @@ from hosttune.cli.sweep_report import Reporter, draw
 from hosttune.cli.sweep_text import comparison_lines
 from hosttune.config.model import GpuKey
 from hosttune.config.values import gpu_key
-from hosttune.engine.inputs import load_layout
 from hosttune.errors import Exit, Refused
 from hosttune.machine.live.instruments import LiveInstruments
 from hosttune.machine.ports import Machine
 from hosttune.machine.sysfs import read_topology
+from hosttune.passes.inputs import load_layout
 from hosttune.quantities import parse_duration
-from hosttune.sweep import plot, saved
-from hosttune.sweep.heat import parse_temperature
-from hosttune.sweep.metric import parse_metric
-from hosttune.sweep.session import Session
-from hosttune.sweep.swept_host import require_no_pause
-from hosttune.sweep.targets import (
-    CardLimit,
-    LaneCap,
-    Setting,
-    Target,
-    parse_caps,
-    parse_limits,
-)
-from hosttune.sweep.trial import Load
 
 WARM_UP_SECONDS, WINDOW_SECONDS = 45, 15
 MOST_REPEATS = 100
@@ -155,13 +154,14 @@ def cpu(
     "settings",
     type=Parsed("limits", parse_limits),
     required=True,
-    help="The power limits to try, such as 400W,500W,600W; also min and default.",
+    help="The power limits to try, such as 400W,500W,600W; also min and default. Or clocks, "
+    "such as 1500MHz,2100MHz,none.",
 )
 @run_options
 def gpu(
     key: GpuKey, words: tuple[str, ...], metric: re.Pattern[str] | None, repeat: int, **options: Any
 ) -> int:
-    """Run a command under each power limit.
+    """Run a command under each power limit, or each ceiling on the clock.
 
     KEY is all, nvidia, amd, intel, an index, a UUID or a PCI address. The config's values come
     back at the end.

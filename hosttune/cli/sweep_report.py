@@ -4,18 +4,18 @@ import sys
 from collections.abc import Sequence
 from contextlib import suppress
 
+from hosttune.advice.sweep import plot, saved
+from hosttune.advice.sweep.model import Sweep
 from hosttune.cli.output import log, print_json, say
-from hosttune.cli.stops import Stops
+from hosttune.cli.stops import StopSignals
 from hosttune.cli.sweep_text import Named, result_lines, run_line
 from hosttune.errors import Exit, Incomplete, Level
-from hosttune.sweep import plot, saved
-from hosttune.sweep.model import Sweep
 
 
 class Reporter:
     def __init__(self, output: str, save_path: str | None, plot_path: str | None) -> None:
         self.output, self.save_path, self.plot_path = output, save_path, plot_path
-        self.stops = Stops()
+        self.stops = StopSignals()
         self.unsaved: str | None = None
         if save_path is not None:
             saved.require_writable(save_path)
@@ -30,7 +30,7 @@ class Reporter:
         sys.stderr.buffer.write(output)
         sys.stderr.buffer.flush()
 
-    def keep(self, sweep: Sweep) -> None:
+    def run_finished(self, sweep: Sweep) -> None:
         self._save(sweep)
         self.log(Level.INFO, run_line(sweep))
         if self.unsaved:
@@ -47,7 +47,8 @@ class Reporter:
         errors += failures
         if sweep.steps:  # with nothing to show, an earlier file of that name is worth more
             self._save(sweep)
-            errors += [self.unsaved] if self.unsaved else []
+            if self.unsaved:
+                errors.append(self.unsaved)
             try:
                 draw(self.plot_path, [(f"{sweep.kind} {sweep.target}", sweep)])
             except Incomplete as error:
@@ -75,9 +76,11 @@ class Reporter:
 def draw(path: str | None, sweeps: Named) -> None:
     if path is None:
         return
-    drawable = [(name, sweep) for name, sweep in sweeps if plot.curve(sweep)]
+    drawable = []
     for name, sweep in sweeps:
-        if not plot.curve(sweep):
+        if plot.curve(sweep):
+            drawable.append((name, sweep))
+        else:
             log(Level.WARNING, f"warning: {name} is not plotted: its power or speed is missing")
     if drawable:
         plot.draw(path, drawable)

@@ -2,14 +2,18 @@
 
 import re
 import shlex
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 
+from hosttune.advice.sweep import analysis
+from hosttune.advice.sweep.analysis import CLOCK, SPEED, Point
+from hosttune.advice.sweep.model import CPU, Step, Sweep
 from hosttune.cli.figures import MISSING, Rows, clock, columns, degrees, figure, watts
 from hosttune.errors import printable
+from hosttune.machine.ports import MAX_CLOCK, POWER_LIMIT
 from hosttune.quantities import format_power
-from hosttune.sweep import analysis
-from hosttune.sweep.analysis import CLOCK, SPEED, Point
-from hosttune.sweep.model import CPU, Step, Sweep
+
+_READ_BACK: dict[str, Callable[[int], str]] = {POWER_LIMIT: format_power, MAX_CLOCK: lambda _: "-"}
 
 Named = Sequence[tuple[str, Sweep]]
 
@@ -32,7 +36,7 @@ def result_lines(sweep: Sweep) -> Iterator[str]:
 def run_line(sweep: Sweep) -> str:
     """The newest run, for the log, where it outlives even a SIGKILL."""
     step = sweep.steps[-1]
-    alone = sweep._replace(steps=[step._replace(runs=step.runs[-1:])])
+    alone = replace(sweep, steps=[replace(step, runs=step.runs[-1:])])
     cells = _cells(alone, alone.steps[0], analysis.points(alone)[0])
     readings = ", ".join(f"{name} {cell}" for name, cell in cells.items() if name != "step")
     return f"step {step.setting}, run {len(step.runs)}: {readings}"
@@ -69,7 +73,7 @@ def _cells(sweep: Sweep, step: Step, point: Point) -> dict[str, str]:
     is_cpu = sweep.kind == CPU
     cells = {
         "step": step.setting,
-        "read back": clock(step.limit) if is_cpu else format_power(step.limit),
+        "read back": _READ_BACK.get(sweep.key, clock)(step.limit),
         "time": figure(step.mean("seconds"), "{:.2f} s"),
         "clock": clock(point.clock_khz),
     }
@@ -112,7 +116,7 @@ def _knee_lines(sweep: Sweep) -> Iterator[str]:
         yield f"no knee: {analysis.why_no_knee(sweep)}"
         return
     yield f"knee: {knee.setting}; {knee.reason}"
-    yield f"config, under {knee.section}:  {knee.line or 'no max_frequency'}"
+    yield f"with `hosttune edit`, under {knee.section}:  {knee.line or 'no max_frequency'}"
 
 
 def _title(sweep: Sweep) -> str:

@@ -3,11 +3,11 @@ import click
 from hosttune.cli.options import fallback_config, fallback_config_option, open_machine
 from hosttune.cli.output import log, log_problems
 from hosttune.cli.reports import finish
-from hosttune.engine.chronicle import record_act
-from hosttune.engine.emergency import begin_pause, release_everything
-from hosttune.engine.pause import revert_pause
+from hosttune.engine.history import record_act
 from hosttune.errors import Exit, Incomplete
 from hosttune.install.lifecycle import uninstall
+from hosttune.passes.emergency import begin_pause, release_everything
+from hosttune.passes.pause import revert_pause
 
 
 @click.command("uninstall")

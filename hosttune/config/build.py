@@ -1,46 +1,31 @@
 """Tree -> Config. Values of the wrong shape are skipped here: the schema reports those."""
 
-from collections.abc import Callable
-from typing import TypeVar
-
 from hosttune.config import keys, values
+from hosttune.config.cards import read_cards
 from hosttune.config.document import Node
 from hosttune.config.model import Config, ContainerRule, LaneConfig, Selector
+from hosttune.config.profiles import read_profiles
+from hosttune.config.reader import Reader
 from hosttune.cpuset import EMPTY, CpuSet
-from hosttune.errors import BadValue, Place, Problem, did_you_mean, quoted
-from hosttune.kinds import load
-
-Value = TypeVar("Value")
+from hosttune.errors import Place, did_you_mean, quoted
 
 
-class Builder:
-    def __init__(self) -> None:
-        self.problems: list[Problem] = []
-
+class Builder(Reader):
     def config(self, root: Node, digest: str) -> Config:
-        fields = root.fields
+        fields, nothing = root.fields, Node(root.place, None)
         self.value(fields.get("version"), values.version)
-        kinds = keys.kinds_of_sections(fields)
-        contents = [fields[name] for name in ("lanes", "profiles", *kinds) if name in fields]
+        contents = [fields[name] for name in ("lanes", "profiles", "gpus") if name in fields]
         if root.value == fields and all(node.value == {} for node in contents):
             what = "the file has neither lanes nor gpus"
             self.refuse(root.place, what, "add one; to release everything, run `hosttune revert`")
-        lanes = fields.get("lanes", Node(root.place, None))
-        config = Config(
+        lanes = fields.get("lanes", nothing)
+        return Config(
             digest=digest,
             lanes=tuple(self.lane(key, lanes.keys[key], n) for key, n in lanes.fields.items()),
-            sections={
-                kind: load(kind).read_section(self, fields[key])
-                for key, kind in kinds.items()
-                if fields[key].value
-            },
+            cards=tuple(read_cards(self, fields.get("gpus", nothing))),
+            profiles=read_profiles(self, fields.get("profiles", nothing), lanes.fields),
             metrics=bool(self.value(fields.get("metrics"), values.boolean)),
         )
-        if "profiles" not in fields:
-            return config
-        from hosttune.config.profiles import read_profiles
-
-        return config._replace(profiles=read_profiles(self, fields["profiles"], config))
 
     def lane(self, name: str, place: Place, node: Node) -> LaneConfig:
         self.value(Node(place, name), values.lane_name)
@@ -63,10 +48,7 @@ class Builder:
             other_containers=bool(self.value(fields.get("other_containers"), values.boolean)),
             units=self.texts(fields.get("units"), values.unit_name),
             memory_nodes=self.memory_nodes(fields.get("memory_nodes")),
-            settings={
-                kind: load(kind).read_lane(self, fields)
-                for kind in dict.fromkeys(keys.kinds_of_lane_keys(fields).values())
-            },
+            settings=self.wants(fields, keys.rules_of("lane")),
             former_names=self.texts(fields.get("former_names"), values.lane_name),
         )
 
@@ -128,25 +110,6 @@ class Builder:
             or self.value(fields.get("label"), values.label_rule)
             or self.value(fields.get("image"), values.image_rule)
         )
-
-    def each(self, node: Node | None, build: Callable[[Node], Value | None]) -> dict[Value, Place]:
-        built = ((build(item), item.place) for item in (node.items if node else []))
-        return {value: place for value, place in built if value is not None}
-
-    def texts(self, node: Node | None, parse: Callable[[str], Value]) -> dict[Value, Place]:
-        return self.each(node, lambda item: self.value(item, parse))
-
-    def value(self, node: Node | None, parse: Callable[[str], Value]) -> Value | None:
-        if node is None or node.text is None:
-            return None
-        try:
-            return parse(node.text)
-        except BadValue as error:
-            self.refuse(node.place, error.what, error.fix)
-            return None
-
-    def refuse(self, place: Place, what: str, fix: str) -> None:
-        self.problems.append(Problem(what, fix, place))
 
 
 def _is_rest(node: Node) -> bool:

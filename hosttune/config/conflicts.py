@@ -2,21 +2,31 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
-from hosttune.config.model import Config, LaneConfig, slice_name
+from hosttune.config import cards
+from hosttune.config.model import CAP, FLOOR, INTERRUPTS, Config, LaneConfig, Patch, slice_name
 from hosttune.cpuset import EMPTY, CpuSet
 from hosttune.errors import Place, Problem, quoted
-from hosttune.kinds import load_all
+from hosttune.kinds import VMS
+from hosttune.quantities import format_frequency
 
 
 def conflicts(config: Config) -> Iterator[Problem]:
     yield from _claimed_twice(config.lanes)
     yield from overlaps([(lane, lane.cores) for lane in config.lanes], "cores")
     yield from overlaps([(lane, lane.cpus) for lane in config.lanes], "CPUs")
-    for kind in load_all(config.kinds):
-        yield from kind.conflicts(config)
-    for profile in config.profiles:
-        for kind in load_all(profile.kinds):
-            yield from kind.conflicts(profile.over(config))
+    for key in (VMS, INTERRUPTS):
+        yield from _named_twice((lane, lane.value(key) or {}) for lane in config.lanes)
+    for patch in config.patches:
+        yield from _floors_above_caps(patch)
+    yield from cards.conflicts(config)
+
+
+def _floors_above_caps(patch: Patch) -> Iterator[Problem]:
+    for wants in patch.lanes.values():
+        floor, cap = (wants[key].value if key in wants else None for key in (FLOOR, CAP))
+        if floor and cap and floor > cap:
+            what = f"the floor is above the cap of {format_frequency(cap)}"
+            yield Problem(what, f"lower it, or raise {CAP}", wants[FLOOR].place)
 
 
 def overlaps(claims: Sequence[tuple[LaneConfig, CpuSet]], noun: str) -> Iterator[Problem]:
@@ -32,8 +42,7 @@ def overlaps(claims: Sequence[tuple[LaneConfig, CpuSet]], noun: str) -> Iterator
             taken |= numbers
 
 
-def named_twice(names: Iterable[tuple[LaneConfig, Mapping[str, Place]]]) -> Iterator[Problem]:
-    """For a kind's own lists of names."""
+def _named_twice(names: Iterable[tuple[LaneConfig, Mapping[str, Place]]]) -> Iterator[Problem]:
     owners: dict[str, str] = {}
     for lane, places in names:
         for name, place in places.items():

@@ -1,6 +1,7 @@
 """YAML as a tree of text with places. YAML 1.1 would misread `010`, `no` and PCI addresses."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import yaml
@@ -170,7 +171,7 @@ def _syntax_problem(error: yaml.MarkedYAMLError, data: bytes, file: str) -> Prob
     mark = error.problem_mark
     place = Place(file, mark.line + 1, mark.column + 1) if mark else Place(file)
     if "nesting depth" in str(error.problem):  # libyaml reads ahead, and has a limit of its own
-        return _TOO_DEEP._replace(place=place)
+        return replace(_TOO_DEEP, place=place)
     line = b"".join(data.splitlines()[place.line - 1 : place.line])
     what = f"not valid YAML: {error.problem}"
     if b"\t" in line:

@@ -1,31 +1,20 @@
-"""Which kind of setting reads each key. The schema is the one list of keys, so it says."""
+"""The schema is the one list of keys. For each setting it names the kind and the parser."""
 
 import json
-import os
-from collections.abc import Iterable, Mapping
-from functools import cache
+from pathlib import Path
 from typing import Any
 
-SCHEMA_PATH = os.path.join(os.path.dirname(__file__), "schema.json")
+SCHEMA_PATH = Path(__file__).with_name("schema.json")
+SCHEMA = json.loads(SCHEMA_PATH.read_bytes())
 
 
-@cache
-def schema() -> Any:
-    with open(SCHEMA_PATH, "rb") as file:
-        return json.load(file)
+def rules_of(definition: str) -> dict[str, Any]:
+    rules: dict[str, Any] = SCHEMA["$defs"][definition]["properties"]
+    return rules
 
 
-def kinds_of_sections(keys: Iterable[str]) -> dict[str, str]:
-    return _kinds(schema()["properties"], keys)
-
-
-def kinds_of_lane_keys(keys: Iterable[str]) -> dict[str, str]:
-    return _kinds(schema()["$defs"]["lane"]["properties"], keys)
-
-
-def keys_of(definition: str) -> list[str]:
-    return [*schema()["$defs"][definition]["properties"]]
-
-
-def _kinds(properties: Mapping[str, Any], keys: Iterable[str]) -> dict[str, str]:
-    return {key: kind for key in keys if (kind := properties.get(key, {}).get("x-kind"))}
+KIND_OF: dict[str, str] = {
+    key: rule["x-kind"]
+    for key, rule in (rules_of("lane") | rules_of("gpu")).items()
+    if "x-kind" in rule
+}

@@ -2,7 +2,9 @@
 
 import hashlib
 from collections.abc import Iterable
+from dataclasses import replace
 from functools import lru_cache
+from importlib import import_module
 
 from hosttune import __version__
 from hosttune.config.build import Builder
@@ -14,9 +16,12 @@ from hosttune.errors import Place, Problem, Refused
 LARGEST_BYTES = 1 << 20
 
 
-def load_config(path: str, validated: str = "") -> Config:
-    """`validated` is a `validation_mark` from before: the schema is skipped for those bytes."""
-    data = read_config(path)
+def load_config(path: str, validated: str = "", source: bytes | None = None) -> Config:
+    """`validated` is a `validation_mark` from before: the schema is skipped for those bytes.
+
+    `source` stands in for what the file holds now.
+    """
+    data = read_config(path) if source is None else source
     return parse_config(data, path, validated == validation_mark(digest_of(data)))
 
 
@@ -25,7 +30,7 @@ def read_config(path: str) -> bytes:
         with open(path, "rb") as file:
             data = file.read(LARGEST_BYTES + 1)
     except FileNotFoundError:
-        fix = "create it (`hosttune init` prints one), or name another with -c"
+        fix = "create it with `hosttune edit`, or name another with -c"
         raise Refused([Problem("the config does not exist", fix, Place(path))]) from None
     except OSError as error:
         what = f"the config cannot be read ({error.strerror})"
@@ -50,15 +55,15 @@ def parse_config(data: bytes, path: str, skip_schema: bool = False) -> Config:
     config = builder.config(root, digest_of(data))
     problems += builder.problems
     if not skip_schema:
-        from hosttune.config.schema import schema_problems
-
+        # jsonschema is slow to import, and a quiet pass has no need of it.
+        schema_problems = import_module("hosttune.config.schema").schema_problems
         # The builder words a bad value better than a failed pattern does.
         explained = {problem.place for problem in problems if problem.place != root.place}
         problems += [p for p in schema_problems(root) if p.place not in explained]
     problems += conflicts(config)
     if problems:
         raise Refused(in_file_order(problems))
-    return config._replace(source=data)
+    return replace(config, source=data)
 
 
 def in_file_order(problems: Iterable[Problem]) -> list[Problem]:

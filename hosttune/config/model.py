@@ -1,16 +1,17 @@
 """The config as values. Each keeps its place in the file, for refusals that come later."""
 
-from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, NamedTuple
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
 
+from hosttune.config.keys import KIND_OF
 from hosttune.cpuset import CpuSet
 from hosttune.errors import Place
 from hosttune.kinds import FOLLOWING_KINDS, IMPLIED_KINDS
 from hosttune.topology import Card
 
-if TYPE_CHECKING:
-    from hosttune.config.profiles import Profile
-
+CAP, FLOOR = "max_frequency", "min_frequency"
+EXCLUSIVE, INTERRUPTS, PERSISTENCE = "exclusive", "interrupts", "persistence"
 LOCAL = "local"
 SLICE_ROOT = "hosttune.slice"
 
@@ -24,7 +25,29 @@ def is_glob(name: str) -> bool:
     return any(char in name for char in "*?[")
 
 
-class GpuKey(NamedTuple):
+@dataclass(frozen=True)
+class Want:
+    """The value for one key, and what asks for it."""
+
+    value: Any  # None for `none`
+    place: Place
+    only_heat: bool = False  # without heat, nothing would be wanted
+    is_trial: bool = False  # a sweep's step
+    is_unknown: bool = False  # a card cannot take the value or say it, and keeps what it has
+
+
+Wants = Mapping[str, Want]
+
+
+class HasWants:
+    settings: Wants
+
+    def value(self, key: str) -> Any:
+        return self.settings[key].value if key in self.settings else None
+
+
+@dataclass(frozen=True)
+class GpuKey:
     by: str  # all, vendor, index, uuid or pci
     value: str
 
@@ -34,8 +57,14 @@ class GpuKey(NamedTuple):
     def names(self, card: Card) -> bool:
         return self.value in ("all", card.vendor, card.label, card.uuid, card.pci)
 
+    @property
+    def breadth(self) -> int:
+        """0 for a key that names one card."""
+        return {"all": 2, "vendor": 1}.get(self.by, 0)
 
-class Selector(NamedTuple):
+
+@dataclass(frozen=True)
+class Selector:
     place: Place
     numa: CpuSet | None
     socket: CpuSet | None
@@ -45,7 +74,8 @@ class Selector(NamedTuple):
     take: int | None
 
 
-class ContainerRule(NamedTuple):
+@dataclass(frozen=True)
+class ContainerRule:
     by: str  # name, label or image
     glob: str
     label: str = ""
@@ -56,7 +86,8 @@ class ContainerRule(NamedTuple):
         return self.glob if self.by == "name" else f"image: {self.glob}"
 
 
-class LaneConfig(NamedTuple):
+@dataclass(frozen=True)
+class LaneConfig(HasWants):
     name: str
     places: Mapping[str, Place]  # by key; "" is the lane's name
     cores: CpuSet
@@ -67,34 +98,112 @@ class LaneConfig(NamedTuple):
     other_containers: bool
     units: Mapping[str, Place]
     memory_nodes: CpuSet | str | None
-    settings: Mapping[str, Any]  # by kind, the value that it made of its keys
-    former_names: Mapping[str, Place] = {}
+    settings: Wants
+    former_names: Mapping[str, Place] = field(default_factory=dict)
 
     @property
     def extent_place(self) -> Place:
         return self.places.get("cores") or self.places.get("cpus") or self.places[""]
 
 
-class Config(NamedTuple):
+@dataclass(frozen=True)
+class CardConfig(HasWants):
+    key: GpuKey
+    place: Place
+    settings: Wants
+
+
+@dataclass(frozen=True)
+class Patch:
+    """Keys for some lanes and cards."""
+
+    lanes: Mapping[str, Wants] = field(default_factory=dict)
+    cards: tuple[CardConfig, ...] = ()
+
+    @property
+    def lane_kinds(self) -> frozenset[str]:
+        return _kinds(self.lanes.values())
+
+    @property
+    def kinds(self) -> frozenset[str]:
+        return self.lane_kinds | _kinds(card.settings for card in self.cards)
+
+    def by_card(self, named: Mapping[GpuKey, Sequence[Card]]) -> dict[Card, dict[str, Want]]:
+        """The narrower key wins."""
+        wants: dict[Card, dict[str, Want]] = {}
+        for config in sorted(self.cards, key=lambda config: -config.key.breadth):
+            for card in (card for card in named.get(config.key, ()) if not card.error):
+                wants.setdefault(card, {}).update(config.settings)
+        return wants
+
+
+@dataclass(frozen=True)
+class Heat:
+    device: str
+    above: float
+    below: float
+    place: Place
+
+    def __str__(self) -> str:
+        return f"{self.device} above {self.above:g} °C, until below {self.below:g} °C"
+
+
+@dataclass(frozen=True)
+class When:
+    minutes: int  # one bit for each minute of the week
+    times: str  # the days and hours as they were typed
+    heat: Heat | None
+
+    def __str__(self) -> str:
+        return "; ".join(filter(None, [self.times, str(self.heat or "")]))
+
+
+@dataclass(frozen=True)
+class Profile:
+    name: str
+    when: When | None
+    patch: Patch
+
+    @property
+    def heat(self) -> Heat | None:
+        return self.when.heat if self.when else None
+
+    @property
+    def kinds(self) -> frozenset[str]:
+        return self.patch.kinds
+
+
+@dataclass(frozen=True)
+class Config:
     digest: str
-    lanes: tuple[LaneConfig, ...]
-    sections: Mapping[str, Any]  # by kind, the value that it made of its key at the top
-    metrics: bool
+    lanes: tuple[LaneConfig, ...] = ()
+    cards: tuple[CardConfig, ...] = ()
+    profiles: tuple[Profile, ...] = ()
+    metrics: bool = False
     source: bytes = b""  # the file as it was read
-    profiles: "tuple[Profile, ...]" = ()
-    # Once profiles are laid over the file: the lanes as it has them, and who has changed each kind.
-    plain_lanes: tuple[LaneConfig, ...] = ()
-    switches: Mapping[str, str] = {}
+
+    @property
+    def patch(self) -> Patch:
+        return Patch({lane.name: lane.settings for lane in self.lanes}, self.cards)
+
+    @property
+    def patches(self) -> list[Patch]:
+        """Its own, and then each profile's."""
+        return [self.patch, *(profile.patch for profile in self.profiles)]
 
     @property
     def kinds(self) -> frozenset[str]:
         """Those that it names."""
-        of_lanes = (kind for lane in self.lanes for kind in (*lane.settings, *IMPLIED_KINDS))
+        kinds = self.patch.kinds | self.profile_kinds
         # A named slice may hold another lane's tenants, and must then be pinned around them.
-        has_slices = any(unit.endswith(".slice") for lane in self.lanes for unit in lane.units)
-        following = FOLLOWING_KINDS if has_slices else ()
-        return frozenset({*self.sections, *of_lanes, *following, *self.profile_kinds})
+        if any(unit.endswith(".slice") for lane in self.lanes for unit in lane.units):
+            kinds |= FOLLOWING_KINDS
+        return kinds | IMPLIED_KINDS if self.lanes else kinds
 
     @property
     def profile_kinds(self) -> frozenset[str]:
         return frozenset(kind for profile in self.profiles for kind in profile.kinds)
+
+
+def _kinds(each: Iterable[Wants]) -> frozenset[str]:
+    return frozenset(KIND_OF[key] for wants in each for key in wants)

@@ -14,7 +14,7 @@ _SHAPES = {"object": "a mapping of keys", "array": "a list", "string": "a single
 
 
 def schema_problems(root: Node) -> Iterator[Problem]:
-    validator = Draft202012Validator(keys.schema())
+    validator = Draft202012Validator(keys.SCHEMA)
     for error in validator.iter_errors(root.plain()):
         node = root
         for step in error.absolute_path:

@@ -1,14 +1,21 @@
 """Single values of the config, from the text that was typed."""
 
 import re
+from dataclasses import dataclass
 
 from hosttune.config.model import LOCAL, ContainerRule, GpuKey
 from hosttune.cpuset import CpuSet
 from hosttune.errors import BadValue, did_you_mean, quoted
+from hosttune.quantities import parse_frequency, parse_power, parse_rate, parse_share, parse_size
 from hosttune.topology import EFFICIENCY, PERFORMANCE, VENDORS
 
 LONGEST_LANE_NAME = 64
 LONGEST_GLOB = 1024
+NONE, MIN, DEFAULT = "none", "min", "default"
+SMALLEST_BYTES, LARGEST_BYTES = 16 << 20, 512 << 40
+SLOWEST_RATE, FASTEST_RATE = 125 * 10**6, 10**13
+# The kernel rounds a ceiling down to whole pages, and no page is larger than this.
+_PAGE_BYTES = 1 << 16
 
 _BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 _PINNED_UNITS = ("service", "slice", "scope")
@@ -26,6 +33,73 @@ def boolean(text: str) -> bool:
     if text.lower() not in _BOOLEANS:
         raise BadValue(f"{quoted(text)} is neither true nor false", "write true or false")
     return _BOOLEANS[text.lower()]
+
+
+def frequency(text: str) -> int | None:
+    return None if text.lower() == NONE else parse_frequency(text)
+
+
+def gpu_clock(text: str) -> int | None:
+    return None if text.lower() == NONE else parse_frequency(text, "2100 MHz, or write none")
+
+
+def switch(text: str) -> bool | None:
+    try:
+        return None if text.lower() == NONE else boolean(text)
+    except BadValue as error:
+        raise BadValue(error.what, "write true, false or none") from None
+
+
+def governor(text: str) -> str | None:
+    if not re.fullmatch("[a-z0-9_-]{1,32}", text.lower()):
+        raise BadValue(f"{quoted(text)} is not a name", "write, say, performance")
+    return None if text.lower() == NONE else text.lower()
+
+
+def energy_preference(text: str) -> str | None:
+    if text.lower() == DEFAULT:
+        what = "default reads back under another name, so it cannot be checked"
+        raise BadValue(what, "name the preference, such as balance_performance")
+    return governor(text)
+
+
+def power_limit(text: str) -> int | str | None:
+    if text.lower() == NONE:
+        return None
+    return text.lower() if text.lower() in (MIN, DEFAULT) else parse_power(text)
+
+
+def memory_size(text: str) -> int | None:
+    if text.lower() == NONE:
+        return None
+    size = parse_size(text)
+    if not SMALLEST_BYTES <= size <= LARGEST_BYTES:
+        what = f"{quoted(text)} is not between 16 MiB and 512 TiB"
+        raise BadValue(what, "check the number and its unit")
+    return size - size % _PAGE_BYTES
+
+
+def share(text: str) -> int | None:
+    return None if text.strip().lower() == NONE else parse_share(text)
+
+
+@dataclass(frozen=True)
+class ShareOrRate:
+    share: int = 0
+    rate: int = 0
+
+
+def bandwidth(text: str) -> ShareOrRate | None:
+    fix = "write a percentage on Intel, such as 40%, or a rate on AMD, such as 20 GB/s"
+    if text.strip().lower() == NONE:
+        return None
+    if "%" in text:
+        return ShareOrRate(share=parse_share(text, fix))
+    rate = parse_rate(text, fix)
+    if not SLOWEST_RATE <= rate <= FASTEST_RATE:
+        what = f"{quoted(text)} is not between 0.125 GB/s and 10 TB/s"
+        raise BadValue(what, "check the number and its unit")
+    return ShareOrRate(rate=rate)
 
 
 def lane_name(text: str) -> str:

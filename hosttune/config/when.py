@@ -1,11 +1,10 @@
 """A profile's `when`: the hours of the week, and the heat, in which it is on."""
 
-from typing import NamedTuple
-
 from hosttune.config import week
-from hosttune.config.build import Builder
 from hosttune.config.document import Node
-from hosttune.errors import BadValue, Place, quoted
+from hosttune.config.model import Heat, When
+from hosttune.config.reader import Reader
+from hosttune.errors import BadValue, quoted
 
 LOWEST_CELSIUS, HIGHEST_CELSIUS = 10, 125
 
@@ -14,26 +13,7 @@ _DEVICES = {"cpu_above": CPU, "gpu_above": GPU}
 _UNTIL = "until_below"
 
 
-class Heat(NamedTuple):
-    device: str
-    above: float
-    below: float
-    place: Place
-
-    def __str__(self) -> str:
-        return f"{self.device} above {self.above:g} °C, until below {self.below:g} °C"
-
-
-class When(NamedTuple):
-    minutes: int  # one bit for each minute of the week
-    times: str  # the days and hours as they were typed
-    heat: Heat | None
-
-    def __str__(self) -> str:
-        return "; ".join(filter(None, [self.times, str(self.heat or "")]))
-
-
-def read_when(reader: Builder, node: Node) -> When:
+def read_when(reader: Reader, node: Node) -> When:
     if node.value == {}:
         fix = "add days, hours or a temperature; without `when`, it is switched by hand"
         reader.refuse(node.place, "there is no condition", fix)
@@ -48,13 +28,13 @@ def read_when(reader: Builder, node: Node) -> When:
     )
 
 
-def _parts(reader: Builder, node: Node | None) -> list[Node]:
+def _parts(reader: Reader, node: Node | None) -> list[Node]:
     if node and node.value == []:
         reader.refuse(node.place, "the list is empty", "fill it, or remove the key")
     return (node.items or [node]) if node else []
 
 
-def _heat(reader: Builder, node: Node) -> Heat | None:
+def _heat(reader: Reader, node: Node) -> Heat | None:
     fields = node.fields
     named = [key for key in fields if key in _DEVICES]
     above = reader.value(fields[named[0]], _celsius) if named else None

@@ -4,6 +4,7 @@ A Ryzen 9 9950X under amd-pstate-epp, and two RTX 5090.
 """
 
 import hashlib
+from dataclasses import replace
 
 from hosttune.machine.pci import PCI
 from hosttune.machine.ports import BOOT_ID_PATH, Container, Unit
@@ -21,7 +22,7 @@ def workstation() -> Recording:
     return Recording(
         files={path: f"{text}\n" for path, text in _files().items()},
         containers=[
-            container("sglang", "lmsysorg/sglang:latest")._replace(gpus=("all",), legacy_gpu=True),
+            replace(container("sglang", "lmsysorg/sglang:latest"), gpus=("all",), legacy_gpu=True),
             container("prod-api-1", "prod-api", dict(zip(prod, ("prod", "api"), strict=True))),
             container("prod-db-1", "postgres:17", dict(zip(prod, ("prod", "db"), strict=True))),
             container("forgejo-runner", "code.forgejo.org/forgejo/runner:11"),
@@ -44,6 +45,9 @@ def workstation() -> Recording:
                 max_limit=600_000,
                 celsius=45,
                 memory=32 << 30,
+                clock=180_000,
+                lowest_clock=180_000,
+                highest_clock=3_090_000,
             )
             for number, address in enumerate(CARDS)
         ],

@@ -1,1 +1,1 @@
-"""The pass and what surrounds it: the pause, the log, metrics, the daemon."""
+"""Closes the gap between wanted values and the host: compare, guard, record, write, read back."""

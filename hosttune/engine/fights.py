@@ -1,8 +1,8 @@
 """A setting that is undone again and again is a fight: said once, and healed at a set rate."""
 
-from typing import NamedTuple
+from dataclasses import dataclass, replace
 
-from hosttune.change import DRIFT, Change
+from hosttune.change import DRIFT, AnyChange
 from hosttune.errors import listed
 from hosttune.ledger import Actor, Entry, Key, Ledger
 
@@ -12,7 +12,8 @@ COOLDOWN_SECONDS = 30
 MOST_PROMPT_HEALS = 100  # in one fight, against a rival that takes its time
 
 
-class Fight(NamedTuple):
+@dataclass(frozen=True)
+class Fight:
     """Over one setting in one lane, against one rival."""
 
     kind: str
@@ -59,7 +60,7 @@ def last_by(rival: Actor | None) -> str:
     return f"its last known writer is {rival}" if rival else "its writer is unknown"
 
 
-def note_rival(ledger: Ledger, change: Change) -> None:
+def note_rival(ledger: Ledger, change: AnyChange) -> None:
     """Within a fight, a heal that names nobody does not erase a name."""
     before = ledger.rivals.pop(change.key, None)
     known = [by for by in (change.by, before if change.entry.undone > 1 else None) if by]
@@ -67,13 +68,13 @@ def note_rival(ledger: Ledger, change: Change) -> None:
         ledger.rivals[change.key] = next((by for by in known if by.command), known[0])
 
 
-def counted(change: Change, now: float) -> Entry:
+def counted(change: AnyChange, now: float) -> Entry:
     """The change's entry after one more heal."""
     entry = change.entry
     if not change.contested:
-        return entry._replace(undone=0, undone_at=0.0)
+        return replace(entry, undone=0, undone_at=0.0)
     recent = entry.undone if _within(CALM_SECONDS, entry, now) else 0
-    return entry._replace(undone=recent + 1, undone_at=now)
+    return replace(entry, undone=recent + 1, undone_at=now)
 
 
 def is_fought(entry: Entry, now: float) -> bool:
@@ -84,7 +85,9 @@ def was_just_fought(entry: Entry, now: float) -> bool:
     return is_fought(entry, now) and _within(COOLDOWN_SECONDS, entry, now)
 
 
-def must_cool_down(change: Change, before: Entry | None, now: float, is_slow_rival: bool) -> bool:
+def must_cool_down(
+    change: AnyChange, before: Entry | None, now: float, is_slow_rival: bool
+) -> bool:
     """A recreated container is always healed: making it costs more than pinning it."""
     return (
         change.cause == DRIFT

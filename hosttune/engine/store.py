@@ -1,6 +1,7 @@
 """The ledger on disk."""
 
 from contextlib import suppress
+from dataclasses import replace
 
 from hosttune.errors import Incomplete
 from hosttune.kinds import KINDS
@@ -26,7 +27,7 @@ class Store:
         except (Incomplete, ValueError) as error:
             self.ledger.damage.append(str(error))
         if damage := self.ledger.damage:
-            self.ledger.header = self.ledger.header._replace(lost=KINDS)
+            self.ledger.header = replace(self.ledger.header, lost=KINDS)
             self.warning = (
                 f"the ledger {LEDGER_PATH} is lost or damaged ({damage[0]}); it is rebuilt from "
                 "the config, so what the config no longer names may never be released"

@@ -1,20 +1,28 @@
 """What the installed units run, and on which config."""
 
 import os
+import shlex
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from itertools import pairwise
-from typing import NamedTuple
 
 from hosttune.config import CONFIG_VARIABLE, DEFAULT_CONFIG
 from hosttune.errors import Incomplete
 from hosttune.install.unit_files import DAEMON, SERVICE, TIMER
-from hosttune.machine.environment import ENVIRONMENT_FILE, variable_in
 from hosttune.machine.ports import Machine, TextFiles, read_text
-from hosttune.machine.unit_sources import Directive, UnitSources, in_force, start_commands
+from hosttune.machine.unit_sources import (
+    ENVIRONMENT_FILE,
+    Directive,
+    UnitSources,
+    in_force,
+    start_commands,
+    variable_in,
+)
 
 
-class Installed(NamedTuple):
+@dataclass(frozen=True)
+class Installed:
     """The command and the config file that `install` wrote into the units."""
 
     command: Sequence[str]
@@ -61,5 +69,6 @@ def rival_config_warning(machine: Machine, config_path: str) -> str | None:
             return None
     return (
         f"warning: the installed units apply {theirs}, not {config_path}, so their next pass "
-        f"undoes this; copy this file over theirs, or follow it with `hosttune pause 1h`"
+        f"undoes this; `hosttune edit --from {shlex.quote(config_path)}` puts its text in theirs, "
+        "and `hosttune pause 1h` holds them off"
     )

@@ -1,15 +1,14 @@
 """Putting the units in place, and taking them away."""
 
 import os
-from contextlib import suppress
+import shlex
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 
 from hosttune.config import DEFAULT_CONFIG
 from hosttune.config.load import load_config
-from hosttune.engine.apply import apply
-from hosttune.engine.chronicle import record_act
-from hosttune.engine.report import Log
-from hosttune.engine.survey import Request
-from hosttune.errors import Incomplete, Level, Refused
+from hosttune.engine.history import record_act
+from hosttune.errors import Incomplete, Level, Log, Refused
 from hosttune.install.installed import effective_config
 from hosttune.install.unit_files import (
     DAEMON,
@@ -23,6 +22,8 @@ from hosttune.machine.live import setup
 from hosttune.machine.live.systemd import systemctl
 from hosttune.machine.ports import Machine
 from hosttune.machine.unit_sources import in_force, parse, start_commands
+from hosttune.passes.apply import apply
+from hosttune.passes.request import Request
 from hosttune.tenants.reload_guard import legacy_gpu_containers
 
 START_SECONDS = 300
@@ -52,21 +53,42 @@ def install(machine: Machine, config_path: str, force: bool, log: Log) -> None:
             f"containers off from their GPUs: {', '.join(at_risk)}",
             "stop them first, or pass --force and restart them afterwards",
         )
-    if has_config:
-        _first_pass(machine, applied_path, log)
-    for name in stale:
-        if text := wanted[name]:
-            setup.write_unit(name, text)
-        else:
-            setup.remove_unit(name)
-        record_act(machine, log, f"{'wrote' if text else 'removed'} {setup.LOCAL_UNITS}/{name}")
-    # With --root, systemctl neither reloads systemd nor warns that a reload is needed.
-    systemctl("enable", "--root=/", "--quiet", *UNITS)
-    if needs_reload:
-        systemctl("daemon-reload", deadline=START_SECONDS)
-    if not has_config:
-        log(Level.WARNING, f"{applied_path} does not exist yet: nothing is set until it does")
-    _start(machine, log)
+    with _without_the_daemon(machine):
+        if has_config:
+            _first_pass(machine, applied_path, log)
+        for name in stale:
+            _put_unit(machine, name, wanted[name], log)
+        # With --root, systemctl neither reloads systemd nor warns that a reload is needed.
+        systemctl("enable", "--root=/", "--quiet", *UNITS)
+        if needs_reload:
+            systemctl("daemon-reload", deadline=START_SECONDS)
+        if not has_config:
+            until = "nothing is set until `hosttune edit` makes it"
+            log(Level.WARNING, f"{applied_path} does not exist yet: {until}")
+        _start(machine, log)
+
+
+@contextmanager
+def _without_the_daemon(machine: Machine) -> Iterator[None]:
+    """One that runs an older version, or another config, would undo the first pass."""
+    was_running = machine.units.show([DAEMON])[DAEMON].active_state not in ("inactive", "failed")
+    try:
+        if was_running:
+            systemctl("stop", DAEMON, deadline=START_SECONDS)
+        yield
+    except BaseException:
+        if was_running:
+            with suppress(Incomplete):  # the first error is the one to report
+                systemctl("start", "--no-block", DAEMON)
+        raise
+
+
+def _put_unit(machine: Machine, name: str, text: str | None, log: Log) -> None:
+    if text:
+        setup.write_unit(name, text)
+    else:
+        setup.remove_unit(name)
+    record_act(machine, log, f"{'wrote' if text else 'removed'} {setup.LOCAL_UNITS}/{name}")
 
 
 def _first_pass(machine: Machine, config_path: str, log: Log) -> None:
@@ -86,7 +108,7 @@ def _wanted_local_units(machine: Machine, config_path: str) -> dict[str, str | N
     if config_path != DEFAULT_CONFIG:
         raise Refused(
             f"the package's units read {DEFAULT_CONFIG}, and no other config",
-            f"move {config_path} there, or put a link to it there",
+            f"`hosttune edit --from {shlex.quote(config_path)}` puts its text there",
         )
     # A local unit that runs the packaged program is the operator's own edit, so it is kept.
     service = _local_text(machine, SERVICE)
@@ -103,8 +125,7 @@ def _start(machine: Machine, log: Log) -> None:
         what = "the units are installed, but the first pass failed"
         raise Incomplete(what, f"see the errors above, or `journalctl -u {SERVICE}`") from None
     finally:
-        # The daemon is restarted, since one that is already running may be an older version.
-        systemctl("restart", DAEMON, deadline=START_SECONDS)
+        systemctl("start", DAEMON, deadline=START_SECONDS)
         enabled = f"enabled {', '.join(UNITS)}; the timer and the daemon are running"
         record_act(machine, log, enabled)
 

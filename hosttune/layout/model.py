@@ -1,25 +1,28 @@
-"""The config, resolved against one machine."""
+"""The lanes on one machine, and the value that is wanted for each key of a lane or a card."""
 
-from collections.abc import Collection, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
-from hosttune.config.model import ContainerRule, slice_name
-from hosttune.cpuset import CpuSet
+from hosttune.config.model import EXCLUSIVE, ContainerRule, HasWants, Wants, slice_name
+from hosttune.cpuset import EMPTY, CpuSet
 from hosttune.errors import Problem, Refused, did_you_mean, quoted
-from hosttune.kinds import ALL_KINDS, CONTAINERS, UNITS
+from hosttune.kinds import ALL_KINDS
+from hosttune.ledger import CONFIG, PROFILE
 
 
-class Lane(NamedTuple):
+@dataclass(frozen=True)
+class Lane(HasWants):
     name: str
-    cpus: CpuSet  # online only
-    offline: CpuSet
-    cores: CpuSet  # the numbers of the cores that `cpus` touches
-    nodes: CpuSet
-    memory_nodes: CpuSet  # empty where the config does not set them
-    settings: Mapping[str, Any]  # by kind, as in the config
-    containers: tuple[ContainerRule, ...]
-    other_containers: bool
-    units: tuple[str, ...]
+    cpus: CpuSet = EMPTY  # online only
+    offline: CpuSet = EMPTY
+    cores: CpuSet = EMPTY  # the numbers of the cores that `cpus` touches
+    nodes: CpuSet = EMPTY
+    memory_nodes: CpuSet = EMPTY  # empty where the config does not set them
+    has_local_memory: bool = False  # `memory_nodes` follow its CPUs
+    settings: Wants = field(default_factory=dict)
+    containers: tuple[ContainerRule, ...] = ()
+    other_containers: bool = False
+    units: tuple[str, ...] = ()
     unit_globs: tuple[str, ...] = ()
     former_names: tuple[str, ...] = ()
 
@@ -32,41 +35,53 @@ class Lane(NamedTuple):
         """Its own, and those of its former names."""
         return tuple(dict.fromkeys(map(slice_name, (self.name, *self.former_names))))
 
+    @property
+    def is_exclusive(self) -> bool:
+        return bool(self.value(EXCLUSIVE))
 
-class Absence(NamedTuple):
+
+@dataclass(frozen=True)
+class Absence:
     """Hardware that the config counts on and that is not there, perhaps only for the moment."""
 
     kinds: frozenset[str]
     problem: Problem
 
 
-class Layout(NamedTuple):
-    digest: str
+@dataclass(frozen=True)
+class Layout:
+    digest: str  # of the config
     lanes: tuple[Lane, ...] = ()
-    sections: Mapping[str, Any] = {}  # by kind, as in the config
+    cards: Mapping[str, Wants] = field(default_factory=dict)  # by label
+    gpu_memory: CpuSet = EMPTY  # the nodes that are GPUs' memory, without which CUDA fails
     absent: tuple[Absence, ...] = ()
+    is_placed: bool = True  # False where the lanes cannot be worked out, and there are none
+    is_waiting: bool = False  # some lanes keep their old CPUs, since a tenant cannot leave them
+    switches: Mapping[str, str] = field(default_factory=dict)  # by kind, the profiles that are on
     released: frozenset[str] = frozenset()
-    switches: Mapping[str, str] = {}  # by kind, a mark of the profiles that have changed it
+    reverts: bool = False  # what is released goes back to what was found, and is not lifted
+    unreleased_lanes: tuple[Lane, ...] = ()  # the lanes before a release
 
     def stamp(self, kind: str) -> str:
         """What the ledger remembers of the layout for this kind."""
-        return f"{self.digest}+{self.switches[kind]}" if kind in self.switches else self.digest
+        text = "-".join([self.digest, *self._variants])
+        return f"{text}+{self.switches[kind]}" if kind in self.switches else text
+
+    def cause_since(self, stamp: str, kind: str) -> str:
+        """Why something else is wanted of this kind than under that stamp. Empty if it is not."""
+        if stamp == self.stamp(kind):
+            return ""
+        digest, variants, switches = _parts(stamp)
+        is_same = digest == self.digest and kind not in {*variants, *self.released}
+        return PROFILE if is_same and switches != self.switches.get(kind, "") else CONFIG
+
+    def is_edited_since(self, stamp: str) -> bool:
+        """Whether that stamp differs by more than its profiles."""
+        return _parts(stamp)[:2] != (self.digest, self._variants)
 
     @property
-    def file_digest(self) -> str:
-        """Without the kinds that a release has added."""
-        return self.digest.partition("-")[0]
-
-    def is_same_file(self, stamp: str) -> bool:
-        """Whether that stamp differs at most by its profiles."""
-        return stamp.partition("+")[0] == self.digest
-
-    def is_switched_from(self, stamp: str, kind: str) -> bool:
-        """Whether a profile of this kind has switched since. Other kinds may be released."""
-        digest, _, switches = stamp.partition("+")
-        file_digest, *released = digest.split("-")
-        is_same = file_digest == self.file_digest and kind not in {*released, *self.released}
-        return is_same and switches != self.switches.get(kind, "")
+    def _variants(self) -> list[str]:
+        return [*sorted(self.released), *(["waiting"] if self.is_waiting else [])]
 
     def lane(self, name: str) -> Lane | None:
         """A former name finds its lane too."""
@@ -82,30 +97,11 @@ class Layout(NamedTuple):
     def lane_by_cpu(self) -> dict[int, Lane]:
         return {cpu: lane for lane in self.lanes for cpu in lane.cpus}
 
-    def without(self, kinds: Collection[str]) -> "Layout":
-        """The same layout with nothing of these kinds, so that a pass releases them."""
-        if not kinds:
-            return self
-        released = self.released | frozenset(kinds)
-        return Layout(
-            digest=f"{self.digest}-{'-'.join(sorted(kinds))}",
-            lanes=tuple(_without(lane, kinds) for lane in self.lanes),
-            sections=_less(self.sections, kinds),
-            absent=tuple(absence for absence in self.absent if absence.kinds - released),
-            released=released,
-            switches=_less(self.switches, kinds),
-        )
-
 
 NOTHING = Layout("nothing", released=ALL_KINDS)
 
 
-def _without(lane: Lane, kinds: Collection[str]) -> Lane:
-    lane = lane._replace(settings=_less(lane.settings, kinds))
-    if CONTAINERS in kinds:
-        lane = lane._replace(containers=(), other_containers=False)
-    return lane._replace(units=(), unit_globs=()) if UNITS in kinds else lane
-
-
-def _less(by_kind: Mapping[str, Any], kinds: Collection[str]) -> dict[str, Any]:
-    return {kind: value for kind, value in by_kind.items() if kind not in kinds}
+def _parts(stamp: str) -> tuple[str, list[str], str]:
+    text, _, switches = stamp.partition("+")
+    digest, *variants = text.split("-")
+    return digest, variants, switches

@@ -1,7 +1,7 @@
-"""Config + Topology -> Layout."""
+"""Config + Topology -> the lanes' CPUs and memory nodes."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import NamedTuple
+from dataclasses import dataclass, replace
 
 from hosttune.config.model import LOCAL, Config, GpuKey, LaneConfig, is_glob
 from hosttune.cpuset import EMPTY, CpuSet
@@ -12,17 +12,20 @@ from hosttune.layout.placement import Placement
 from hosttune.topology import NOWHERE, Topology
 
 
-class Facts(NamedTuple):
+@dataclass(frozen=True)
+class Facts:
     """What is read from the machine only where the config asks about it."""
 
     gpu_nodes: Mapping[GpuKey, int]
-    gpu_memory: CpuSet = EMPTY  # the nodes that are GPUs' memory, without which CUDA fails
+    gpu_memory: CpuSet = EMPTY
 
 
-class Resolution(NamedTuple):
-    layout: Layout  # incomplete if there are refusals or unknowns
+@dataclass(frozen=True)
+class Resolution:
+    layout: Layout  # it wants nothing yet, and is incomplete if there are refusals or unknowns
     refusals: Sequence[Problem]
     unknowns: Sequence[Problem]  # what this machine cannot settle right now
+    misfits: Sequence[Problem]  # the lanes' memory nodes that it lacks, and that are left out
 
 
 class Unplaceable(Incomplete):
@@ -31,38 +34,46 @@ class Unplaceable(Incomplete):
 
 def resolve(config: Config, topology: Topology, facts: Facts) -> Resolution:
     placement = Placement(config.lanes, topology, facts.gpu_nodes)
-    core_of = {cpu: number for number, core in enumerate(topology.cores) for cpu in core.cpus}
-    lanes, refusals, absent = [], [*placement.refusals], []
-    for own in config.lanes:
-        lanes.append(lane := _lane(own, placement.cpus[own.name], topology, core_of, facts))
-        refusals += _memory_problems(lane, own, topology)
+    bare = Layout(config.digest, tuple(map(_lane, config.lanes)), gpu_memory=facts.gpu_memory)
+    layout = with_cpus(bare, placement.cpus, topology)
+    lanes, misfits, absent = [], list[Problem](), []
+    for lane, own in zip(layout.lanes, config.lanes, strict=True):
+        misfits += _memory_problems(lane, own, topology)
+        lanes.append(replace(lane, memory_nodes=lane.memory_nodes & topology.memory_nodes))
         if lane.offline and not lane.cpus:
             what = f"every CPU of the lane ({lane.offline}) is offline"
             what += ", so its tenants are left alone"
             problem = Problem(what, "bring one online, or move the lane", own.extent_place)
             absent.append(Absence(LANE_KINDS, problem))
-    layout = Layout(
-        config.digest, tuple(lanes), config.sections, tuple(absent), switches=config.switches
-    )
-    return Resolution(layout, refusals, placement.unknowns)
+    layout = replace(layout, lanes=tuple(lanes), absent=tuple(absent))
+    return Resolution(layout, placement.refusals, placement.unknowns, misfits)
 
 
-def _lane(
-    config: LaneConfig, cpus: CpuSet, topology: Topology, core_of: Mapping[int, int], facts: Facts
-) -> Lane:
-    online = cpus & topology.online
-    cores = CpuSet(core_of[cpu] for cpu in online)
-    nodes = CpuSet({topology.cores[number].node for number in cores} - {NOWHERE})
-    memory = config.memory_nodes
-    local = nodes & topology.memory_nodes if memory == LOCAL else EMPTY
+def with_cpus(layout: Layout, cpus: Mapping[str, CpuSet], topology: Topology) -> Layout:
+    """The layout with these lanes on these CPUs."""
+    core_of = {cpu: number for number, core in enumerate(topology.cores) for cpu in core.cpus}
+
+    def placed(lane: Lane) -> Lane:
+        online = cpus[lane.name] & topology.online
+        cores = CpuSet(core_of[cpu] for cpu in online)
+        nodes = CpuSet({topology.cores[number].node for number in cores} - {NOWHERE})
+        lane = replace(
+            lane, cpus=online, offline=cpus[lane.name] - online, cores=cores, nodes=nodes
+        )
+        if not lane.has_local_memory:
+            return lane
+        local = nodes & topology.memory_nodes
+        return replace(lane, memory_nodes=local and local | layout.gpu_memory)
+
+    lanes = (placed(lane) if lane.name in cpus else lane for lane in layout.lanes)
+    return replace(layout, lanes=tuple(lanes))
+
+
+def _lane(config: LaneConfig) -> Lane:
     return Lane(
         name=config.name,
-        cpus=online,
-        offline=cpus - online,
-        cores=cores,
-        nodes=nodes,
-        memory_nodes=memory if isinstance(memory, CpuSet) else local and local | facts.gpu_memory,
-        settings=config.settings,
+        memory_nodes=config.memory_nodes if isinstance(config.memory_nodes, CpuSet) else EMPTY,
+        has_local_memory=config.memory_nodes == LOCAL,
         containers=tuple(config.containers),
         other_containers=config.other_containers,
         units=tuple(name for name in config.units if not is_glob(name)),

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 
 from hosttune.config.model import SLICE_ROOT
 from hosttune.cpuset import EMPTY, CpuSet
-from hosttune.machine.ports import CPUS, MEMORY_NODES, Files, read_text
-from hosttune.machine.sysfs import read_list
+from hosttune.machine.ports import CPUS, MEMORY_NODES, Files, Unit, read_text
+from hosttune.machine.sysfs import read_list, read_release
 
 ROOT = "/sys/fs/cgroup"
 CONTROLLERS = f"{ROOT}/cgroup.controllers"
@@ -19,6 +19,30 @@ FILES = {CPUS: "cpuset.cpus", MEMORY_NODES: "cpuset.mems"}
 
 def can_pin(files: Files) -> bool:
     return "cpuset" in read_text(files, CONTROLLERS).split()
+
+
+def forgets_affinities(files: Files) -> bool:
+    """Whether a change of a cpuset overwrites its threads' own affinities for good."""
+    release = read_release(files)
+    return release is not None and release < (6, 2)
+
+
+def lets_cpusets_empty(files: Files) -> bool:
+    """Whether a cgroup with processes can go back to no pin, which is what a reload asks for."""
+    release = read_release(files)
+    return release is not None and release >= (7, 0)
+
+
+def subtree(files: Files, cgroup: str) -> Iterator[str]:
+    """The cgroup and all below it, parents first."""
+    yield cgroup
+    for child in children(files, cgroup):
+        yield from subtree(files, child)
+
+
+def own_threads(files: Files, cgroup: str) -> list[str]:
+    """Without those of the cgroups below it."""
+    return [*filter(str.isdecimal, read_text(files, f"{ROOT}{cgroup}/cgroup.threads").split())]
 
 
 def request_path(cgroup: str, setting: str) -> str:
@@ -78,6 +102,13 @@ def slice_cgroup(name: str) -> str:
     return "".join(f"/{'-'.join(words[: n + 1])}.slice" for n in range(len(words)))
 
 
+def place_of(unit: Unit) -> str:
+    """Its cgroup, or the one that it will have once it starts."""
+    if unit.id.endswith(".slice"):
+        return slice_cgroup(unit.id)
+    return unit.cgroup or f"{slice_cgroup(unit.slice or DEFAULT_SLICE)}/{unit.id}"
+
+
 def lane_slices(files: Files) -> list[str]:
     """Every `hosttune-*.slice` that has a cgroup, whether or not a lane owns it."""
     return sorted(name for name in files.list(f"{ROOT}/{SLICE_ROOT}") if name.endswith(".slice"))
@@ -90,3 +121,10 @@ def containers_in(files: Files, slice_name: str, prefix: str) -> Iterator[str]:
             yield from containers_in(files, name, prefix)
         elif name.startswith(prefix) and name.endswith(".scope") and "-conmon-" not in name:
             yield name.removeprefix(prefix).removesuffix(".scope")
+
+
+def memory_paths(slice_name: str) -> list[str]:
+    """Of its ceiling, its use, and what that is made of."""
+    return [
+        f"{ROOT}{slice_cgroup(slice_name)}/memory.{name}" for name in ("max", "current", "stat")
+    ]

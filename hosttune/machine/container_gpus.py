@@ -12,10 +12,11 @@ AMD and Intel cards are named by their node in /dev/dri, or as "dri" for the who
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 from hosttune.config.model import GpuKey
-from hosttune.machine import cgroups, pci
+from hosttune.machine import cgroups, hwmon_gpus, pci
 from hosttune.machine.ports import Container, Files, read_text
 
 ALL, ALL_OF_DRI = "all", "dri"
@@ -24,13 +25,14 @@ NO_CARD = ("", "void", "none")  # as values of NVIDIA_VISIBLE_DEVICES
 _CONTROL_NODES = {"/dev/nvidiactl", "/dev/nvidia-uvm"}
 
 
-class Access(NamedTuple):
+@dataclass(frozen=True)
+class Access:
     gpus: tuple[str, ...]
     is_legacy: bool
 
 
 def read(files: Files, details: Mapping[str, Any], runs_hooks: bool) -> Access:
-    """From an engine's inspection. Podman `runs_hooks` for any container, whatever its runtime."""
+    """From Docker's inspection. Podman `runs_hooks` for any container, whatever its runtime."""
     host = details["HostConfig"]
     requests = [request for request in host.get("DeviceRequests") or () if _asks_for_gpu(request)]
     hooked = [name for r in requests if r.get("Driver") != "cdi" for name in _requested(r)]
@@ -71,7 +73,7 @@ def is_cut_off_by_reload(container: Container) -> bool:
 
 
 def may_use_gpu(files: Files, cgroup: str) -> bool:
-    """For a container whose engine cannot be asked. What cannot be seen counts as a yes."""
+    """For a container that Docker cannot be asked about. What cannot be seen counts as a yes."""
     procs = (f"{cgroups.ROOT}{cgroup}{child}/cgroup.procs" for child in ("", "/container"))
     for pid in " ".join(read_text(files, path) for path in procs).split()[:1]:
         devices = files.list(f"/proc/{pid}/root/dev")
@@ -95,8 +97,6 @@ def addresses(files: Files, container: Container) -> Iterator[tuple[str, str | N
 
 
 def _behind_dri(files: Files, name: str) -> list[str]:
-    from hosttune.machine import hwmon_gpus
-
     return [
         device.address
         for device in hwmon_gpus.find(files)

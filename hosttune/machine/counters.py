@@ -58,7 +58,7 @@ def read_tree(files: Files, folder: str = "") -> Iterator[tuple[str, Counters]]:
 
 
 def container_of(cgroup: str) -> tuple[str, str] | None:
-    """The scope's prefix, which tells the engine, and the container's id.
+    """The scope's prefix, which tells Docker from Podman, and the container's id.
 
     None for other cgroups.
     """

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from hosttune.machine.host import Host
 
@@ -19,7 +19,8 @@ _VARIABLE = re.compile(r"\s*(\w+)\s*=\s*(.*)")
 _LEFTOVER = re.compile(r"^[.#]|[~,]$|\.(?:rpm(?:save|orig|new)|cfsaved|swp)$")
 
 
-class Job(NamedTuple):
+@dataclass(frozen=True)
+class Job:
     line: int
     command: str
     variables: str  # the assignments above the job, one on each line

@@ -1,6 +1,7 @@
 """The usage of every vendor's cards: NVIDIA's from their own watch, and the rest from hwmon."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 
 from hosttune.machine import hwmon_gpus, pci
@@ -33,52 +34,55 @@ class AllGpus:
             device: GpuUsage(
                 number=self._nvidia_count + place,
                 uuid=device.address,
-                name=f"{hwmon_gpus.name_of(self.files, device)} at {device.address}",
+                name=f"{device.name} at {device.address}",
                 vendor=device.vendor,
             )
             for place, device in enumerate(devices)
         }
         answers = hwmon_gpus.ask({d.address: partial(self._usage, d, bare[d]) for d in devices})
         return cards + [
-            answer if isinstance(answer, GpuUsage) else bare[device]._replace(error=str(answer))
+            answer if isinstance(answer, GpuUsage) else replace(bare[device], error=str(answer))
             for device, answer in zip(devices, answers.values(), strict=True)
         ]
 
     def _usage(self, known: Device, bare: GpuUsage) -> GpuUsage:
         files, address = self.files, known.address
         if not (device := hwmon_gpus.at(files, address)):  # a reloaded driver has a new folder
-            return bare._replace(error="its driver has let go of it")
+            return replace(bare, error="its driver has let go of it")
         if hwmon_gpus.is_asleep(files, address):
             self._counts.pop(address, None)
-            return bare._replace(is_asleep=True)
+            return replace(bare, is_asleep=True)
 
         def first(unit: int, *names: str) -> float | None:
             values = (read_number(files, f"{device.folder}/{name}") for name in names if name)
             return next((value / unit for value in values if value is not None), None)
 
         sensor = hwmon_gpus.sensor_of(files, device)
-        usage = bare._replace(
+        usage = replace(
+            bare,
             celsius=first(1000, f"{sensor}_input"),
             critical=first(1000, f"{sensor}_crit") or None,
             limit_watts=first(10**6, device.limit_file) or None,
         )
         if device.vendor == AMD:
-            usage = usage._replace(
+            usage = replace(
+                usage,
                 percent=read_number(files, f"{pci.PCI}/{address}/gpu_busy_percent"),
                 watts=first(10**6, "power1_average", "power1_input"),
                 mhz=first(10**6, "freq1_input"),
             )
         else:
-            usage = usage._replace(watts=self._intel_watts(device), mhz=self._intel_mhz(address))
+            usage = replace(usage, watts=self._intel_watts(device), mhz=self._intel_mhz(address))
         if usage != bare:
             return usage
         if hwmon_gpus.is_asleep(files, address):
-            return bare._replace(is_asleep=True)
-        return bare._replace(error="its sensors give no values")
+            return replace(bare, is_asleep=True)
+        return replace(bare, error="its sensors give no values")
 
     def _intel_watts(self, device: Device) -> float | None:
         """The mean since the last sample."""
-        channel = "2" if device.limit_file.startswith("power2") else "1"
+        has_first = "energy1_input" in self.files.list(device.folder)
+        channel = "1" if has_first and not device.limit_file.startswith("power2") else "2"
         path = f"{device.folder}/energy{channel}_input"
 
         def count() -> tuple[float, int] | None:

@@ -1,12 +1,14 @@
 """The port to how a host is set up, which only doctor reads and no recording holds."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
 from hosttune.cpuset import EMPTY, CpuSet
 
 
-class UnitState(NamedTuple):
+@dataclass(frozen=True)
+class UnitState:
     active: bool = False
     enabled: bool = False  # it starts at the next boot
     needs_reload: bool = False

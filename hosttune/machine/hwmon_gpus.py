@@ -7,22 +7,24 @@ own files, does not.
 import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
 
 from hosttune.errors import Incomplete, NoAnswer
-from hosttune.machine.pci import PCI
+from hosttune.machine.pci import PCI, is_amd_apu
 from hosttune.machine.ports import POWER_LIMIT, Files, read_number, read_text
 from hosttune.topology import AMD, INTEL, NOWHERE, Card
 
 CARD_SECONDS = 8
 
 # By driver, in order of preference. xe's first channel is the card, and its second the package.
-# A newer xe has a power1_cap too, which is only for bursts.
+# Its `cap` is meant for bursts, but an Arc of the B series may have no other limit.
 LIMIT_FILES = {
     "amdgpu": ("power1_cap",),
     "i915": ("power1_max",),
-    "xe": ("power1_max", "power2_max"),
+    "radeon": (),
+    "xe": ("power1_max", "power2_max", "power1_cap", "power2_cap"),
 }
 
 Answer = TypeVar("Answer")
@@ -30,15 +32,28 @@ Answer = TypeVar("Answer")
 _hung: dict[str, threading.Thread] = {}  # by address, the call that missed its deadline
 
 
-class Device(NamedTuple):
+@dataclass(frozen=True)
+class Device:
     address: str
     driver: str
     folder: str
-    limit_file: str  # empty where there is none, as on most integrated GPUs
+    limit_file: str  # empty where there is none, as on most integrated GPUs and on some cards
+    model: str  # its PCI id, in hex
 
     @property
     def vendor(self) -> str:
-        return AMD if self.driver == "amdgpu" else INTEL
+        return AMD if self.driver in ("amdgpu", "radeon") else INTEL
+
+    @property
+    def is_integrated(self) -> bool:
+        if self.vendor == INTEL:
+            return False  # its drivers offer hwmon only for cards
+        return is_amd_apu(self.model) if self.model else not self.limit_file
+
+    @property
+    def name(self) -> str:
+        """The kernel knows most cards only by their PCI id."""
+        return f"{'AMD' if self.vendor == AMD else 'Intel'} {self.model}".strip()
 
     @property
     def value_files(self) -> dict[str, str]:
@@ -49,6 +64,8 @@ class Device(NamedTuple):
         if self.vendor == AMD:
             ends = ("default", "min", "max")
             return {POWER_LIMIT: limit, **{f"{end}_limit": f"{limit}_{end}" for end in ends}}
+        if limit.endswith("_cap"):  # the rated power is the default of the other limit
+            return {POWER_LIMIT: limit}
         rated = limit.replace("_max", "_rated_max")
         return {POWER_LIMIT: limit, "default_limit": rated, "max_limit": rated}
 
@@ -64,13 +81,14 @@ def at(files: Files, address: str) -> Device | None:
         if (driver := read_text(files, f"{folder}/name")) in LIMIT_FILES:
             present = files.list(folder)
             limit_file = next((file for file in LIMIT_FILES[driver] if file in present), "")
-            return Device(address, driver, folder, limit_file)
+            model = read_text(files, f"{PCI}/{address}/device").removeprefix("0x")
+            return Device(address, driver, folder, limit_file, model)
     return None
 
 
 def worth_watching(devices: Sequence[Device], has_nvidia: bool) -> list[Device]:
     """An integrated GPU reads the processor's own heat and power, so it counts only alone."""
-    cards = [device for device in devices if device.limit_file]
+    cards = [device for device in devices if not device.is_integrated]
     return cards if cards or has_nvidia else [*devices]
 
 
@@ -89,13 +107,6 @@ def control_path(address: str) -> str:
     return f"{PCI}/{address}/power/control"
 
 
-def name_of(files: Files, device: Device) -> str:
-    """The kernel knows most cards only by their PCI id."""
-    maker = "AMD" if device.vendor == AMD else "Intel"
-    model = read_text(files, f"{PCI}/{device.address}/device").removeprefix("0x")
-    return f"{maker} {model}".strip()
-
-
 def render_nodes(files: Files, address: str) -> list[str]:
     return [name for name in files.list(f"{PCI}/{address}/drm") if name.startswith("renderD")]
 
@@ -103,40 +114,43 @@ def render_nodes(files: Files, address: str) -> list[str]:
 def read_cards(files: Files, devices: Sequence[Device]) -> list[Card]:
     answers = ask({device.address: partial(_card, files, device) for device in devices})
     return [
-        answer if isinstance(answer, Card) else _bare(files, device)._replace(error=str(answer))
+        answer if isinstance(answer, Card) else replace(_bare(device), error=str(answer))
         for device, answer in zip(devices, answers.values(), strict=True)
     ]
 
 
-def _bare(files: Files, device: Device) -> Card:
+def _bare(device: Device) -> Card:
     return Card(
         number=NOWHERE,
         pci=device.address,
-        name=name_of(files, device),
+        name=device.name,
         unsupported=() if device.limit_file else (POWER_LIMIT,),
         vendor=device.vendor,
     )
 
 
 def _card(files: Files, device: Device) -> Card:
-    card = _bare(files, device)
+    card = _bare(device)
     if is_asleep(files, device.address):
-        return card._replace(is_asleep=True)
+        return replace(card, is_asleep=True)
     values = {
         field: read_number(files, f"{device.folder}/{file}")
         for field, file in device.value_files.items()
     }
+    if device.vendor == AMD and values.get(POWER_LIMIT) == 0 and not values["default_limit"]:
+        # So reads the second die of an MI250. The first die's limit is the whole card's.
+        card = replace(card, unsupported=(POWER_LIMIT,))
     for field in (POWER_LIMIT, "max_limit") if device.vendor == AMD else (POWER_LIMIT,):
-        if device.limit_file and values[field] is None:
+        if not card.unsupported and values[field] is None:
             if is_asleep(files, device.address):  # newer kernels refuse the read, and wake nothing
-                return card._replace(is_asleep=True)
+                return replace(card, is_asleep=True)
             raise Incomplete(f"{device.value_files[field]} gives no value")
     limit, default, lowest, highest = (
         max(0, values.get(field) or 0) // 1000
         for field in (POWER_LIMIT, "default_limit", "min_limit", "max_limit")
     )
-    return card._replace(
-        power_limit=limit, default_limit=default, min_limit=lowest, max_limit=highest
+    return replace(
+        card, power_limit=limit, default_limit=default, min_limit=lowest, max_limit=highest
     )
 
 

@@ -8,7 +8,7 @@ from hosttune.machine.ports import Container, Machine
 
 
 def containers_if_any(machine: Machine) -> tuple[Sequence[Container] | None, str]:
-    """The listing, or None. With None, the reason where this host does have an engine."""
+    """The listing, or None. With None, the reason where this host does have Docker."""
     try:
         return machine.containers.list(), ""
     except Incomplete as error:

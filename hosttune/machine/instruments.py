@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Sequence
 from contextlib import AbstractContextManager
+from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
 from hosttune.topology import NVIDIA
@@ -18,7 +19,8 @@ class Temperature(NamedTuple):
         return self.sensor.partition(" ")[0] in ("k10temp", "zenpower") and not self.critical
 
 
-class GpuUsage(NamedTuple):
+@dataclass(frozen=True)
+class GpuUsage:
     number: int  # NVIDIA's index. Other cards are counted on from there, and no key has that number
     uuid: str = ""  # or the PCI address, for a card that is not NVIDIA's
     name: str = ""
@@ -39,7 +41,8 @@ class GpuUsage(NamedTuple):
         return str(self.number) if self.vendor == NVIDIA else self.uuid
 
 
-class ThreadTime(NamedTuple):
+@dataclass(frozen=True)
+class ThreadTime:
     pid: int
     thread: int
     command: str
@@ -47,7 +50,8 @@ class ThreadTime(NamedTuple):
     read_at: float  # on the monotonic clock
 
 
-class Ending(NamedTuple):
+@dataclass(frozen=True)
+class Ending:
     status: int  # below zero: the signal that killed it
     at: float  # on the monotonic clock
 

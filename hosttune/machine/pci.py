@@ -12,7 +12,10 @@ DRIVER_CARDS = "/proc/driver/nvidia/gpus"
 ARCHITECTURE = "/proc/sys/kernel/arch"
 VENDOR_IDS = {NVIDIA: "10de", AMD: "1002", INTEL: "8086"}
 AMD_MEMORY = "mem_info_vram_total"  # in bytes
+AMD_SHARED_MEMORY = "mem_info_gtt_total"
 
+# The PCI ids of the GPUs inside AMD's processors. Its cards have theirs between the two ranges.
+_AMD_APU_IDS = re.compile("(0x)?(1[0-9a-f]|9[6-9])[0-9a-f]{2}")
 _X86_NAMES = ("x86", "intel", "amd", "acpi-cpufreq")
 _DISPLAY_CLASS = "0x03"
 _VENDOR_BY_ID = {number: vendor for vendor, number in VENDOR_IDS.items()}
@@ -79,3 +82,7 @@ def gpu_memory_nodes(files: Files, topology: Topology) -> CpuSet:
     # Not every kernel or recording names the architecture, but a cpufreq driver shows it too.
     names = [read_text(files, ARCHITECTURE), *(policy.driver for policy in topology.policies[:1])]
     return EMPTY if any(name.startswith(_X86_NAMES) for name in names) else cpuless
+
+
+def is_amd_apu(device_id: str) -> bool:
+    return bool(_AMD_APU_IDS.fullmatch(device_id))

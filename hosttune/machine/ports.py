@@ -2,15 +2,13 @@
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
-from typing import TYPE_CHECKING, NamedTuple, Protocol
+from dataclasses import dataclass, field
+from typing import NamedTuple, Protocol
 
 from hosttune.cpuset import EMPTY, CpuSet
 from hosttune.errors import Incomplete
 from hosttune.ledger import Actor
 from hosttune.topology import Card
-
-if TYPE_CHECKING:
-    from hosttune.machine.history import Configs, Journal
 
 STATE_FOLDER = "/var/lib/hosttune"
 RUN_FOLDER = "/run/hosttune"
@@ -18,32 +16,37 @@ LEDGER_PATH = f"{STATE_FOLDER}/ledger.json"
 BOOT_ID_PATH = "/proc/sys/kernel/random/boot_id"
 
 CPUS, MEMORY_NODES = "cpus", "memory_nodes"
+MEMORY_LIMIT = "memory_max"
 POWER_LIMIT, PERSISTENCE = "power_limit", "persistence"
+MAX_CLOCK = "max_clock"
 
 
 class NoGpuDriver(Incomplete):
     """NVIDIA's driver is not even installed."""
 
 
-class Container(NamedTuple):
+@dataclass(frozen=True)
+class Container:
     """A listing fills the fields up to `created`; an inspection fills them all."""
 
     id: str = ""
     name: str = ""
     image: str = ""
-    labels: Mapping[str, str] = {}
+    labels: Mapping[str, str] = field(default_factory=dict)
     running: bool = True
     created: float = 0.0
     cgroup: str = ""
     cgroup_parent: str = ""
-    cpus: CpuSet = EMPTY  # the engine's stored values
+    cpus: CpuSet = EMPTY  # Docker's stored values
     memory_nodes: CpuSet = EMPTY
     cpu_quota: float = 0.0  # in CPUs
     gpus: tuple[str, ...] = ()  # its GPUs, named as container_gpus.py describes
     legacy_gpu: bool = False  # True if an update can cut it off from its GPU
+    is_plain_quota: bool = False  # `cpu_quota` came from --cpu-quota, and not from --cpus
 
 
-class Unit(NamedTuple):
+@dataclass(frozen=True)
+class Unit:
     id: str = ""  # differs from the name asked for where that is an alias
     load_state: str = "loaded"
     active_state: str = "active"
@@ -54,6 +57,7 @@ class Unit(NamedTuple):
     affinity: CpuSet = EMPTY  # the unit's own CPUAffinity= setting
     slice: str = ""  # where a service will start; empty while it is running
     memory_max: int = 0  # in bytes; 0 is no ceiling
+    numa_mask: CpuSet = EMPTY  # the nodes to which its own NUMAPolicy= ties its memory
 
 
 class Write(NamedTuple):
@@ -75,10 +79,10 @@ class Files(TextFiles, Protocol):
 
 
 class Containers(Protocol):
-    scope_prefix: str  # how this engine's cgroups are named
+    scope_prefix: str  # how Docker or Podman names its cgroups
 
     def begin_pass(self) -> None:
-        """An engine that an earlier pass gave up on is asked again."""
+        """A Docker that an earlier pass gave up on is asked again."""
 
     def list(self, ids: Collection[str] | None = None) -> Sequence[Container]: ...
 
@@ -107,6 +111,12 @@ class Units(Protocol):
 
     def limit_memory(self, name: str, size: int) -> None:
         """A size of 0 lifts the ceiling."""
+
+    def drop_override(self, name: str, setting: str) -> None:
+        """Lets the unit's own files count again at the next reload. What is stored stays."""
+
+    def with_own_pins(self) -> Sequence[str]:
+        """The services that may have an `affinity` or a `numa_mask`, whether or not they run."""
 
 
 class Tasks(Protocol):
@@ -160,7 +170,10 @@ class Gpus(Protocol):
     ) -> Sequence[Card]: ...
 
     def write(self, settings: Mapping[int, Sequence[tuple[str, int]]]) -> Mapping[int, str]:
-        """Sets each card's values in order. Returns the errors, by card."""
+        """Sets each card's values in order. Returns the errors, by card.
+
+        MAX_CLOCK locks the core clock between the card's lowest and this many kHz. 0 unlocks it.
+        """
 
 
 class State(Protocol):
@@ -168,7 +181,7 @@ class State(Protocol):
 
     def read(self, path: str) -> bytes | None: ...
 
-    def write(self, path: str, data: bytes) -> None: ...
+    def write(self, path: str, data: bytes, mode: int = 0o644) -> None: ...
 
     def remove(self, path: str) -> None: ...
 
@@ -185,6 +198,28 @@ class Clock(Protocol):
     def monotonic(self) -> float: ...
 
     def sleep(self, seconds: float) -> None: ...
+
+
+@dataclass(frozen=True)
+class Runner:
+    """This run of hosttune."""
+
+    command: str = ""  # such as apply
+    actor: Actor = Actor()
+    logs_to_journal: bool = False  # as in a unit, where a log line is an entry by itself
+
+
+class Journal(Protocol):
+    @property
+    def runner(self) -> Runner: ...
+
+    def send(self, fields: Mapping[str, str]) -> bool:
+        """False if the entry is lost. A journal that stops taking entries raises, but only once."""
+
+
+class Configs(Protocol):
+    def keep(self, source: bytes, now: float) -> None:
+        """Makes this the latest of the kept configs. The caller holds the lock."""
 
 
 class Machine(Protocol):
@@ -216,10 +251,10 @@ class Machine(Protocol):
     def clock(self) -> Clock: ...
 
     @property
-    def journal(self) -> "Journal": ...
+    def journal(self) -> Journal: ...
 
     @property
-    def configs(self) -> "Configs": ...
+    def configs(self) -> Configs: ...
 
 
 def read_text(files: Files, path: str) -> str:

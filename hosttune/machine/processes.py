@@ -2,18 +2,19 @@
 
 import re
 from collections.abc import Iterator
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from hosttune.cpuset import EMPTY, CpuSet
 from hosttune.errors import Incomplete
 from hosttune.machine import cgroups
-from hosttune.machine.ports import Files, read_text
+from hosttune.machine.ports import Files, Machine, read_number, read_text
 
 _NAME_LENGTH = 15  # The kernel cuts a process's name to this length.
 _CGROUP_LINE = re.compile(r"^(?:0:|\d+:name=systemd):(.*)", re.MULTILINE)
 
 
-class Process(NamedTuple):
+@dataclass(frozen=True)
+class Process:
     pid: str
     arguments: tuple[str, ...]  # the command line after the program's name
     cgroup: str
@@ -46,8 +47,18 @@ class Processes:
 
 def affinity(files: Files, thread: str) -> CpuSet:
     """The CPUs that the thread may run on. The set is empty once the thread has ended."""
-    match = re.search(r"^Cpus_allowed_list:(.*)", read_text(files, f"/proc/{thread}/status"), re.M)
+    return affinity_in(read_text(files, f"/proc/{thread}/status"))
+
+
+def affinity_in(status: str) -> CpuSet:
+    match = re.search(r"^Cpus_allowed_list:(.*)", status, re.M)
     return CpuSet.parse_or_empty(match[1]) if match else EMPTY
+
+
+def creator_in(status: str, thread: str) -> str:
+    """The main thread of its process, or for that one its parent. The kernel tells no more."""
+    ids = dict(re.findall(r"^(Tgid|PPid):\s*(\d+)", status, re.M))
+    return str(ids.get("PPid", "") if ids.get("Tgid", thread) == thread else ids["Tgid"])
 
 
 def cgroup_of(files: Files, pid: int | str) -> str:
@@ -77,3 +88,12 @@ def workloads_in(files: Files, cgroup: str) -> Iterator[str]:
             yield from workloads_in(files, f"{cgroup}/{name}")
         elif name.endswith((".service", ".scope")):
             yield f"{cgroup}/{name}"
+
+
+def suspends(machine: Machine) -> str:
+    """Changes with each suspend. The kernel counts no hibernation, but the clocks show one."""
+    counts = (f"/sys/power/suspend_stats/{name}" for name in ("success", "fail"))
+    count = sum(read_number(machine.files, path) or 0 for path in counts)
+    clock, booted_at = machine.clock, machine.clock.booted_at()
+    asleep = round(clock.now() - booted_at - clock.monotonic()) if booted_at else 0
+    return f"{count} in {asleep} s" if count or asleep > 0 else ""

@@ -6,7 +6,7 @@ a line for each resource, with a value for each cache. The folder at the top is 
 
 import re
 from collections.abc import Iterator, Mapping
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from hosttune.cpuset import CpuSet
 from hosttune.errors import Incomplete
@@ -29,6 +29,7 @@ PSEUDO_LOCKED = "pseudo-locked"
 PERCENT = 0  # in place of a step's bytes a second
 EIGHTH_OF_A_GB = 125_000_000  # AMD's step
 MIB = 1 << 20  # the step under the mount option `mba_MBps`
+UNLIMITED_MIB = 2**32 - 1
 
 _NOT_GROUPS = ("info", MONITORS, "mon_data")
 _INFO_FILES = (
@@ -39,7 +40,8 @@ _INFO_FILES = (
 Schemata = Mapping[tuple[str, int], int]  # by resource, and the number of a cache
 
 
-class Ways(NamedTuple):
+@dataclass(frozen=True)
+class Ways:
     """An L3 is divided into ways, and a mask has a bit for each."""
 
     total: int
@@ -47,14 +49,16 @@ class Ways(NamedTuple):
     of_devices: int  # the mask of those that devices write into as well
 
 
-class Bandwidth(NamedTuple):
+@dataclass(frozen=True)
+class Bandwidth:
     step: int  # what a value of 1 stands for, in bytes a second, or else PERCENT
     lowest: int
     granularity: int
     slows_whole_core: bool
 
 
-class Mount(NamedTuple):
+@dataclass(frozen=True)
+class Mount:
     default: Schemata
     most_groups: int  # the default group counts
     ways: Ways | None
@@ -98,11 +102,13 @@ def _bandwidth(files: Files) -> Bandwidth:
     if not read_number(files, f"{INFO}/{BANDWIDTH}/delay_linear"):
         return Bandwidth(EIGHTH_OF_A_GB, 1, 1, slows_whole_core=False)
     slows_whole_core = read_text(files, f"{INFO}/{BANDWIDTH}/thread_throttle_mode") == "max"
-    if "mba_MBps" in mount_line(files):
-        return Bandwidth(MIB, 1, 1, slows_whole_core)
     lowest, granularity = (
         max(1, read_info(files, BANDWIDTH, file)) for file in ("min_bandwidth", "bandwidth_gran")
     )
+    if "mba_MBps" in mount_line(files):
+        # Before 6.12 a rate is rounded up to the step of the percentages, and then cut to 32 bits.
+        # Some older kernels have the fix, so the release does not tell.
+        return Bandwidth(MIB, granularity, granularity, slows_whole_core)
     return Bandwidth(PERCENT, lowest, granularity, slows_whole_core)
 
 
@@ -188,8 +194,8 @@ def snapshot_excerpts(files: Files) -> dict[str, str]:
     if line := mount_line(files):
         texts[MOUNTS] = line
     if (is_known := is_in_kernel(files)) is not None:
-        texts[FILESYSTEMS] = "nodev\tresctrl" * is_known
-    return {name: f"{text}\n" * bool(text) for name, text in texts.items()}
+        texts[FILESYSTEMS] = "nodev\tresctrl" if is_known else ""
+    return {name: f"{text}\n" if text else "" for name, text in texts.items()}
 
 
 def first_task(files: Files, group: str) -> str:

@@ -1,12 +1,10 @@
-"""Package energy, CPU temperatures, achieved clocks and the host's names, from /sys and /proc."""
+"""Package energy, achieved clocks and the host's names, from /sys and /proc."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
-from hosttune.machine.instruments import Temperature
 from hosttune.machine.ports import Files, read_number, read_text
 from hosttune.machine.sysfs import RELEASE, policy_path, read_cpuinfo
-from hosttune.machine.thermometers import HWMON, THERMAL, of_cpus
 from hosttune.topology import Policy
 
 POWERCAP = "/sys/class/powercap"
@@ -72,39 +70,6 @@ class Clocks:
             if (khz := read_number(self.files, path))
             for cpu in cpus
         }
-
-
-def cpu_temperatures(files: Files) -> list[Temperature]:
-    """No other chip's sensor is read, because that can wake a sleeping GPU or disk."""
-    found = [*_chip_temperatures(files)] or [*_zone_temperatures(files)]
-    return [reading for reading in found if reading.celsius > 0]
-
-
-def _chip_temperatures(files: Files) -> Iterator[Temperature]:
-    for folder, chip in of_cpus(files, HWMON, "name"):
-        names = sorted(name for name in files.list(folder) if re.fullmatch(r"temp\d+_input", name))
-        stems = [f"{folder}/{name.removesuffix('input')}" for name in names]
-        labels = {stem: read_text(files, f"{stem}label") for stem in stems}
-        for stem, label in labels.items():
-            # Beside Tdie, Tctl is that same value with an offset for the fans.
-            if label != "Tctl" or "Tdie" not in labels.values():
-                celsius, critical = (_celsius(files, stem + end) for end in ("input", "crit"))
-                yield Temperature(f"{chip} {label}".strip(), celsius, critical or None)
-
-
-def _zone_temperatures(files: Files) -> Iterator[Temperature]:
-    for folder, zone in of_cpus(files, THERMAL, "type"):
-        trips = (f"{folder}/{name}" for name in files.list(folder) if name.endswith("_type"))
-        critical = [
-            _celsius(files, trip.removesuffix("type") + "temp")
-            for trip in trips
-            if read_text(files, trip) == "critical"
-        ]
-        yield Temperature(zone, _celsius(files, f"{folder}/temp"), min(critical, default=0) or None)
-
-
-def _celsius(files: Files, path: str) -> float:
-    return (read_number(files, path) or 0) / 1000
 
 
 def host_names(files: Files) -> tuple[str, str, str]:

@@ -1,6 +1,7 @@
 """One call for each of many items, where a failure costs only its own item."""
 
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import TypeVar
 
@@ -22,8 +23,6 @@ def side_by_side(
     """So that one slow item does not hold up the others."""
     if len(items) < 2:
         return in_turn(call, items)
-    from concurrent.futures import ThreadPoolExecutor
-
     with ThreadPoolExecutor(WORKERS) as pool:
         return [*pool.map(partial(_attempt, call), items)]
 

@@ -1,14 +1,29 @@
 """Machine -> Recording. It lists what it takes, so that no secret can ride along."""
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
+from dataclasses import replace
 from typing import TypeVar
 
 from hosttune.config.values import is_guests_scope
 from hosttune.errors import Incomplete
-from hosttune.kinds import load_all
-from hosttune.machine import cgroups, hwmon_gpus, pci, sysfs
+from hosttune.machine import (
+    cgroups,
+    cpufreq,
+    docker_parents,
+    hwmon_gpus,
+    kernel_work,
+    kubelet,
+    libvirt,
+    meminfo,
+    pci,
+    resctrl,
+    sysfs,
+    thermometers,
+)
+from hosttune.machine.own_files import OwnFiles
 from hosttune.machine.ports import (
     BOOT_ID_PATH,
+    CPUS,
     LEDGER_PATH,
     Container,
     Files,
@@ -16,6 +31,7 @@ from hosttune.machine.ports import (
     NoGpuDriver,
     Unit,
 )
+from hosttune.machine.processes import affinity
 from hosttune.machine.recorded.format import Recording, container_cgroup, unit_cgroup
 from hosttune.topology import Card
 
@@ -89,17 +105,17 @@ def record_machine(
             gaps[name] = str(error)
             return None
 
-    recording = record_files(machine.files)._replace(
+    recording = replace(
+        record_files(machine.files),
         containers=section("containers", lambda: _containers(machine, {*labels, *COMPOSE_LABELS})),
         units=section("units", lambda: _units(machine, units)) if machine.units.available else None,
         gpus=section("gpus", lambda: _nvidia_cards(machine)),
     )
     offered = (machine.files.read(cgroups.CONTROLLERS) or "").split()
     used = [name for name in ("cpuset", "memory") if name in offered]
-    recording.files[cgroups.CONTROLLERS] = " ".join(used) + "\n" * bool(used)
+    recording.files[cgroups.CONTROLLERS] = f"{' '.join(used)}\n" if used else ""
     recording.files.update(_read_all(machine.files, _state_paths(recording)))
-    for kind in load_all():
-        recording.files.update(kind.snapshot_state(machine.files))
+    recording.files.update(_running_state(machine.files))
     for name in cgroups.lane_slices(machine.files):
         if cgroups.populated(machine.files, cgroup := cgroups.slice_cgroup(name)):
             recording.files[f"{cgroups.ROOT}{cgroup}/cgroup.events"] = "populated 1\n"
@@ -117,7 +133,8 @@ def _nvidia_cards(machine: Machine) -> list[Card] | None:
 
 def _containers(machine: Machine, labels: Collection[str]) -> list[Container]:
     return [
-        container._replace(
+        replace(
+            container,
             created=listed.created,
             labels={key: value for key, value in container.labels.items() if key in labels},
         )
@@ -130,7 +147,7 @@ def _units(machine: Machine, named: Collection[str]) -> dict[str, Unit]:
     loaded = (name for name in machine.units.list(with_scopes=True) if not is_guests_scope(name))
     names = sorted({*loaded, *named, TIMER} - {"-.slice"})
     return {
-        name: unit._replace(id="" if unit.id == name else unit.id)
+        name: replace(unit, id="" if unit.id == name else unit.id)
         for name, unit in machine.units.show(names).items()
         if unit.load_state != "not-found"
     }
@@ -145,13 +162,16 @@ def _hardware_paths(files: Files) -> Iterator[str]:
             cache = f"{folder}/cache/index{index}"
             if (files.read(f"{cache}/level") or "").startswith("3"):
                 yield from (f"{cache}/level", f"{cache}/shared_cpu_list")
-    for kind in load_all():
-        yield from kind.snapshot_paths(files)
+    for paths in (cpufreq.snapshot_paths, thermometers.cpu_paths, resctrl.snapshot_paths):
+        yield from paths(files)
     for node in sysfs.numbered(files, sysfs.NODE, "node"):
         yield f"{sysfs.NODE}/node{node}/cpulist"
     for address in pci.nvidia_cards(files):
         yield from (f"{pci.PCI}/{address}/{name}" for name in ("vendor", "class", "numa_node"))
-    yield from (f"{pci.PCI}/{address}/{pci.AMD_MEMORY}" for address in files.list(pci.PCI))
+    for folder in (f"{pci.PCI}/{address}" for address in files.list(pci.PCI)):
+        if pci.AMD_MEMORY in files.list(folder):
+            names = (pci.AMD_MEMORY, pci.AMD_SHARED_MEMORY, "device")
+            yield from (f"{folder}/{name}" for name in names)
 
 
 def _state_paths(recording: Recording) -> Iterator[str]:
@@ -163,5 +183,33 @@ def _state_paths(recording: Recording) -> Iterator[str]:
         yield from (cgroups.request_path(group, setting) for setting in cgroups.FILES)
 
 
-def _read_all(files: Files, paths: Iterator[str]) -> dict[str, str]:
+def _running_state(files: Files) -> dict[str, str]:
+    """The strangers, the kernel's own work, the VMs and the ceilings."""
+    paths = [meminfo.MEMINFO, *kernel_work.MASKS.values(), *_plain_cgroup_paths(files, "")]
+    paths += (path for name in cgroups.lane_slices(files) for path in cgroups.memory_paths(name))
+    for number in kernel_work.interrupt_numbers(files):
+        paths += [kernel_work.affinity_path(number), kernel_work.node_path(number)]
+        paths += kernel_work.description_paths(number)
+    threads = [thread.id for thread in kernel_work.root_threads(files)]
+    texts = _read_all(files, [*paths, *(f"/proc/{thread}/stat" for thread in threads)])
+    for thread in threads:
+        texts[f"/proc/{thread}/status"] = f"Cpus_allowed_list:\t{affinity(files, thread)}\n"
+    if threads:
+        texts[kernel_work.ROOT_THREADS] = "\n".join(threads) + "\n"
+    texts |= docker_parents.record(files) | kubelet.record(files)
+    excerpts = (OwnFiles(files).record(), libvirt.record(files), resctrl.snapshot_excerpts(files))
+    return texts | {path: text for each in excerpts for path, text in each.items()}
+
+
+def _plain_cgroup_paths(files: Files, parent: str) -> Iterator[str]:
+    """Those of units and containers are recorded with them."""
+    for cgroup in cgroups.children(files, parent):
+        if cgroup.endswith(".slice"):
+            yield from _plain_cgroup_paths(files, cgroup)
+        elif not cgroup.endswith((".service", ".mount", ".socket", ".swap")):
+            yield cgroups.request_path(cgroup, CPUS)
+            yield f"{cgroups.ROOT}{cgroup}/cgroup.events"
+
+
+def _read_all(files: Files, paths: Iterable[str]) -> dict[str, str]:
     return {path: text for path in paths if (text := files.read(path)) is not None}

@@ -1,11 +1,13 @@
 """Topology from /sys."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from itertools import pairwise
 
 from hosttune.cpuset import EMPTY, CpuSet
 from hosttune.errors import BadValue, Incomplete
-from hosttune.machine import core_kinds
 from hosttune.machine.ports import Files, read_number, read_text
 from hosttune.topology import (
     EFFICIENCY,
@@ -25,6 +27,11 @@ RELEASE = "/proc/sys/kernel/osrelease"
 CPUINFO = "/proc/cpuinfo"
 EFFICIENCY_CPUS = "/sys/devices/cpu_atom/cpus"
 
+# Two designs of core lie further apart than this. Favoured cores and stacked caches lie closer.
+_GAP = 0.85
+# AMD ranks alike cores from 166 to 236, so a wider spread is more than a ranking.
+_WIDEST_RANKING = 0.69
+
 
 def read_topology(files: Files) -> Topology:
     online = read_list(files, f"{CPU}/online")
@@ -37,13 +44,13 @@ def read_topology(files: Files) -> Topology:
     peaks = _full_peaks(files, cores, policies)
     slow = _slow_cpus(files, cores, policies, peaks)
     alike = {cpu: peak for cpu, peak in peaks.items() if cpu not in slow}
-    if policies and core_kinds.are_scaled(alike, policies[0].driver):
-        policies = [policy._replace(true_peak=False) for policy in policies]
+    if policies and _are_scaled(alike, policies[0].driver):
+        policies = [replace(policy, true_peak=False) for policy in policies]
     return Topology(
         present=read_list(files, f"{CPU}/present") | online,
         online=online,
         cores=in_order(
-            [c._replace(kind=EFFICIENCY) if c.cpus.lowest in slow else c for c in cores]
+            [replace(c, kind=EFFICIENCY) if c.cpus.lowest in slow else c for c in cores]
         ),
         policies=tuple(policies),
         nodes=all_nodes,
@@ -138,7 +145,33 @@ def _slow_cpus(
     if len(set(capacities.values())) > 1:
         top = max(capacities.values())
         return CpuSet(cpu for cpu, capacity in capacities.items() if 0 < capacity < 0.9 * top)
-    return core_kinds.slow_by_peak(peaks, policies[0].driver) if policies else EMPTY
+    return _slow_by_peak(peaks, policies[0].driver) if policies else EMPTY
+
+
+def _may_scale_peaks(driver: str) -> bool:
+    """On AMD processors that a kernel does not know, these multiply each peak by a ranking."""
+    return driver in ("amd-pstate", "amd-pstate-epp", "acpi-cpufreq")
+
+
+def _slow_by_peak(peaks: Mapping[int, int], driver: str) -> CpuSet:
+    """Takes one CPU of each core, with its peak, and gives those of a slower design."""
+    levels = sorted(set(peaks.values()), reverse=True)
+    edge = next((low for high, low in pairwise(levels) if low < _GAP * high), 0)
+    slow = {cpu: peak for cpu, peak in peaks.items() if peak <= edge}
+    if slow and _may_scale_peaks(driver) and edge >= _WIDEST_RANKING * levels[0]:
+        # A ranking gives each core a peak of its own. Compact cores share one.
+        sharing = max(Counter(slow.values()).values())
+        if len(levels) > 2 and sharing <= max(1, len(slow) // 2):
+            return EMPTY
+    return CpuSet(slow)
+
+
+def _are_scaled(peaks: Mapping[int, int], driver: str) -> bool:
+    """Takes the peaks of alike cores. Real ones differ only between two dies, and by little."""
+    levels = set(peaks.values())
+    if not levels or not _may_scale_peaks(driver):
+        return False
+    return len(levels) > 2 or min(levels) < _GAP * max(levels)
 
 
 def _policies(files: Files, online: CpuSet) -> Iterator[Policy]:
@@ -178,7 +211,7 @@ def _with_own_boost(files: Files, policies: list[Policy]) -> list[Policy]:
     if policies[0].steps and set(switches) == {0} and (read_release(files) or (0, 0)) < (6, 12):
         return policies
     return [
-        policy._replace(boost=False) if switch == 0 else policy
+        replace(policy, boost=False) if switch == 0 else policy
         for policy, switch in zip(policies, switches, strict=True)
     ]
 
@@ -189,7 +222,7 @@ def _with_turbo_limits(files: Files, policies: list[Policy]) -> list[Policy]:
         return policies
     release = read_release(files)
     if release and release >= (6, 10):
-        return [policy._replace(turbo_limit=policy.peak) for policy in policies]
+        return [replace(policy, turbo_limit=policy.peak) for policy in policies]
     bases = [read_number(files, policy_path(policy.name, "base_frequency")) for policy in policies]
     # Only HWP brings that file. Processors without it carry their base clock in their name.
     rated = 0 if all(bases) else _rated_clock(files)
@@ -197,7 +230,7 @@ def _with_turbo_limits(files: Files, policies: list[Policy]) -> list[Policy]:
         limits = (read_number(files, policy_path(p.name, "scaling_max_freq")) for p in policies)
         rated = max(limit or 0 for limit in limits)
     return [
-        policy._replace(turbo_limit=base or rated or policy.peak)
+        replace(policy, turbo_limit=base or rated or policy.peak)
         for policy, base in zip(policies, bases, strict=True)
     ]
 

@@ -6,12 +6,13 @@ systemd may still be running an older version until its next reload.
 import posixpath
 import re
 import shlex
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
 
 from hosttune.machine.ports import TextFiles
 
+ENVIRONMENT_FILE = "/etc/default/hosttune"  # hosttune's own units load it
 PERSISTENT_CONTROL = "/etc/systemd/system.control"
 RUNTIME_CONTROL = ("/run/systemd/system.control", "/run/systemd/transient")
 # systemd searches these folders in this order, and the first file of a name wins.
@@ -34,6 +35,8 @@ FOLDERS = (
 COMMAND_PREFIXES = "-@:+!|"
 # A backslash at the end of a line continues it, past any comment lines. It counts as one space.
 CONTINUATION = r"\\\n(?:[ \t]*[#;].*(?:\n|\Z))*"
+# systemd describes a template only by way of an instance, so this one stands for them all.
+ANY_INSTANCE = "@_."
 
 _BLANKS = rf"(?:[^\S\n]|{CONTINUATION})*"
 # This matches comments and malformed lines too, so that nothing inside one is taken for a key.
@@ -44,7 +47,8 @@ _LINE = re.compile(
 )
 
 
-class Directive(NamedTuple):
+@dataclass(frozen=True)
+class Directive:
     key: str
     value: str
     path: str
@@ -69,6 +73,40 @@ class UnitSources:
             for name in self.host.list(f"{folder}/{links}")
             if name.endswith(".service")
         }
+
+    def services_that_set(
+        self, keys: Iterable[str], loaded: Callable[[], Iterable[str]]
+    ) -> list[str]:
+        """Those whose files mention one of the keys, whether or not they run.
+
+        Reading every file is far quicker than having systemd describe every service. `loaded` is
+        called only if such a file counts for several services.
+        """
+        mention = re.compile(rf"^[ \t]*(?:{'|'.join(keys)})\b", re.MULTILINE)
+        files = [*self._service_files()]
+        found = {name for name, path in files if mention.search(self.host.read(path) or "")}
+        shared = {name for name in found if re.search(r"(^|[@-]\.)service$", name)}
+        if shared:
+            prefixes = tuple(name.removesuffix("service").removesuffix(".") for name in shared)
+            names = {*loaded(), *self.wanted_services(), *(name for name, _ in files)}
+            found = found - shared | {
+                name.replace("@.", ANY_INSTANCE)
+                for name in names
+                if name.startswith(prefixes) and re.search(r"[^-]\.service$", name)
+            }
+        return sorted(found)
+
+    def _service_files(self) -> Iterator[tuple[str, str]]:
+        """The path of each service's file and drop-in, after the name for which it counts."""
+        seen: set[str] = set()
+        for folder, listing in self._listings.items():
+            for name in listing:
+                path = f"{folder}/{name}"
+                if name.endswith(".service") and name not in seen:
+                    seen.add(name)
+                    yield name, path
+                elif name.endswith(".service.d") or name == "service.d":
+                    yield from ((name[:-2], f"{path}/{file}") for file in self.host.list(path))
 
     def fragment(self, unit: str) -> str | None:
         return next(self._existing([unit]), None) or next(self._existing([_template(unit)]), None)
@@ -123,6 +161,12 @@ def in_force(directives: Iterable[Directive]) -> list[Directive]:
 
 def values_of(key: str, directives: Iterable[Directive]) -> list[str]:
     return [directive.value for directive in directives if directive.key == key]
+
+
+def variable_in(text: str | None, name: str) -> str:
+    """The last value that an environment file gives the variable, or "" if it gives none."""
+    values = values_of(name, parse(ENVIRONMENT_FILE, text or ""))
+    return values[-1].strip("\"'") if values else ""
 
 
 def is_command(directive: Directive) -> bool:

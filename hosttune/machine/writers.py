@@ -1,6 +1,7 @@
 """Who a process is, and what may be said when several wrote."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 
 from hosttune.errors import listed, printable
 from hosttune.ledger import Actor
@@ -40,7 +41,7 @@ def one_of(writers: Iterable[Actor]) -> Actor:
     first, *others = suspects = [*by_pid.values()]
     if not others or all(suspect.note == FOR_ANOTHER for suspect in suspects):
         return first
-    if first.command and all(other._replace(pid=first.pid) == first for other in others):
-        return first._replace(pid=0, note=f"{SEVERAL} such processes")
+    if first.command and all(replace(other, pid=first.pid) == first for other in others):
+        return replace(first, pid=0, note=f"{SEVERAL} such processes")
     suspects.sort(key=lambda suspect: not suspect.command)
     return Actor(note=f"{SEVERAL}: {listed(map(str, suspects), MOST_LISTED)}")

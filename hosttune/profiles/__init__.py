@@ -1,1 +1,1 @@
-"""Which profiles are on at a moment, and the config that they make. Imported only for profiles."""
+"""Which profiles are on at a moment, and why."""

@@ -2,6 +2,7 @@
 
 import re
 import time
+from bisect import bisect_left
 from datetime import date, datetime
 
 from hosttune.config.week import ALL_WEEK, DAY, WEEK
@@ -54,8 +55,6 @@ def next_edge(minutes: int, moment: float) -> float | None:
 
 def _unless_clocks_change(start: int, end: int) -> int:
     """`end`, or the earlier moment at which the clocks are put forward or back."""
-    from bisect import bisect_left
-
     offset, minutes = time.localtime(start).tm_gmtoff, range(start, end, 60)
     unchanged = bisect_left(minutes, True, key=lambda at: time.localtime(at).tm_gmtoff != offset)
     return start + unchanged * 60

@@ -1,9 +1,10 @@
 """The temperatures that profiles watch, and the hysteresis between their two thresholds."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from dataclasses import dataclass
 
-from hosttune.config.when import CPU, Heat
+from hosttune.config.model import Heat
+from hosttune.config.when import CPU
 from hosttune.errors import Incomplete
 from hosttune.machine import thermometers
 from hosttune.machine.ports import Machine
@@ -11,7 +12,8 @@ from hosttune.machine.ports import Machine
 LEAST_SECONDS = 60  # or a cap that cools the CPU at once would come and go every few seconds
 
 
-class Reading(NamedTuple):
+@dataclass(frozen=True)
+class Reading:
     celsius: float | None = None  # of the hottest sensor that answered
     trouble: str = ""
     has_sensor: bool = True
@@ -31,9 +33,7 @@ def read_heat(machine: Machine, device: str) -> Reading:
 def _temperatures(machine: Machine, device: str) -> Sequence[float | None]:
     if device == CPU:
         return thermometers.cpu_temperatures(machine.files)
-    from hosttune.machine.gpu_heat import gpu_temperatures
-
-    return gpu_temperatures(machine)
+    return thermometers.gpu_temperatures(machine)
 
 
 def hot_since(heat: Heat, since: float, reading: Reading, now: float) -> float:

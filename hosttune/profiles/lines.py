@@ -4,14 +4,17 @@ import time
 
 from hosttune.profiles import calendar
 from hosttune.profiles.heat import LEAST_SECONDS
-from hosttune.profiles.moment import Moment, Standing
+from hosttune.profiles.moment import Moment, ProfileState
 from hosttune.quantities import format_duration
 
 STATES = {True: "on", False: "off"}
 
 
-def reason(standing: Standing, now: float) -> str:
-    memory, when = standing.memory, standing.profile.when
+def reason(moment: Moment, each: ProfileState) -> str:
+    if moment.is_reverted and each.profile.name in moment.on:
+        return "hosttune is reverted; it comes on with `hosttune resume`"
+    now = moment.time
+    memory, when = each.memory, each.profile.when
     if memory.hand_at(now):
         end = _clock_time(memory.until) if memory.until else "`hosttune profile auto` or a reboot"
         return f"by hand, until {end}"
@@ -19,33 +22,33 @@ def reason(standing: Standing, now: float) -> str:
         return "it is only switched by hand"
     if not calendar.holds(when.minutes, now):
         return f"outside {when.times}"
-    parts = [f"within {when.times}" if when.times else "", _heat(standing)]
+    parts = [f"within {when.times}" if when.times else "", _heat(each)]
     return ", and ".join(filter(None, parts))
 
 
-def _heat(standing: Standing) -> str:
-    heat, celsius = standing.profile.heat, standing.reading.celsius
+def _heat(each: ProfileState) -> str:
+    heat, celsius = each.profile.heat, each.reading.celsius
     if not heat:
         return ""
     if celsius is None:
         return f"the {heat.device}'s temperature is unknown"
     state = f"the {heat.device} is at {round(celsius, 1):g} °C"
-    if not standing.memory.hot_since:
+    if not each.memory.hot_since:
         return f"{state}; it comes on above {heat.above:g} °C"
     if celsius < heat.below:
         return f"{state}, but it stays on for at least {LEAST_SECONDS} s"
     return f"{state}; it goes off below {heat.below:g} °C"
 
 
-def state(moment: Moment, standing: Standing) -> str:
-    name = standing.profile.name
-    return f"profile {name} is {STATES[name in moment.on]}: {reason(standing, moment.time)}"
+def state(moment: Moment, each: ProfileState) -> str:
+    name = each.profile.name
+    return f"profile {name} is {STATES[moment.is_active(name)]}: {reason(moment, each)}"
 
 
 def next_switch(moment: Moment) -> str:
     if not (at := moment.next_switch):
         return "none by the clock"
-    names = (s.profile.name for s in moment.standings if s.next_switch(moment.time) == at)
+    names = (s.profile.name for s in moment.states if s.next_switch(moment.time) == at)
     what = " and ".join(f"{name} goes {STATES[name not in moment.on]}" for name in names)
     return f"{what} at {_clock_time(at)} (in {format_duration(at - moment.time)})"
 
@@ -53,16 +56,16 @@ def next_switch(moment: Moment) -> str:
 def as_json(moment: Moment) -> dict[str, object]:
     profiles = [
         {
-            "name": standing.profile.name,
-            "active": standing.profile.name in moment.on,
-            "reason": reason(standing, moment.time),
-            "when": str(standing.profile.when) if standing.profile.when else None,
-            "by_hand": standing.memory.by_hand or None,
-            "until": standing.memory.until or None,
-            "celsius": standing.reading.celsius,
-            "next_switch": standing.next_switch(moment.time),
+            "name": each.profile.name,
+            "active": moment.is_active(each.profile.name),
+            "reason": reason(moment, each),
+            "when": str(each.profile.when) if each.profile.when else None,
+            "by_hand": each.memory.by_hand or None,
+            "until": each.memory.until or None,
+            "celsius": each.reading.celsius,
+            "next_switch": each.next_switch(moment.time),
         }
-        for standing in moment.standings
+        for each in moment.states
     ]
     return {"profiles": profiles, "next_switch": moment.next_switch}
 

@@ -1,12 +1,11 @@
 """What the clock cannot tell: switches by hand, and which profiles are hot. A reboot ends both."""
 
-import json
 from collections.abc import Mapping
-from typing import NamedTuple
+from dataclasses import dataclass, replace
 
 from hosttune.errors import Incomplete
 from hosttune.machine.ports import RUN_FOLDER, Machine, boot_id
-from hosttune.records import expect, from_json, parse_json, to_json
+from hosttune.records import dump_document, expect, from_json, parse_document, to_json
 
 VERSION = 1
 LARGEST_BYTES = 1 << 20
@@ -15,7 +14,8 @@ PATH = f"{RUN_FOLDER}/profiles.json"
 ON, OFF = "on", "off"
 
 
-class Memory(NamedTuple):
+@dataclass(frozen=True)
+class Memory:
     """Of one profile."""
 
     by_hand: str = ""  # ON, OFF, or empty while `when` decides
@@ -34,9 +34,7 @@ def read_memories(machine: Machine) -> dict[str, Memory]:
     if data is None:
         return {}
     try:
-        document = expect(parse_json(data, LARGEST_BYTES), dict, "it")
-        if document.get("version") != VERSION:
-            raise ValueError(f"its version is not {VERSION}")
+        document = parse_document(data, VERSION, LARGEST_BYTES)
         records = expect(document.get("profiles"), dict, "profiles")
         memories = {name: from_json(Memory, record) for name, record in records.items()}
         if any(memory.by_hand not in ("", ON, OFF) for memory in memories.values()):
@@ -54,8 +52,8 @@ def write_memories(machine: Machine, memories: Mapping[str, Memory]) -> None:
     if not records:
         machine.state.remove(PATH)
         return
-    document = {"version": VERSION, "boot": boot_id(machine.files), "profiles": records}
-    machine.state.write(PATH, json.dumps(document).encode())
+    document = {"boot": boot_id(machine.files), "profiles": records}
+    machine.state.write(PATH, dump_document(VERSION, document))
 
 
 def _by_todays_clock(machine: Machine, memory: Memory) -> Memory:
@@ -64,4 +62,4 @@ def _by_todays_clock(machine: Machine, memory: Memory) -> Memory:
     # Two readings of an untouched clock differ by a little too.
     if not booted_at or abs(step := booted_at - memory.booted_at) <= 1:
         return memory
-    return memory._replace(until=max(memory.until + step, 1), booted_at=booted_at)
+    return replace(memory, until=max(memory.until + step, 1), booted_at=booted_at)

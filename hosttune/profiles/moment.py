@@ -1,11 +1,10 @@
-"""Config + the clock, the sensors and the switches by hand -> the Config that is in force."""
+"""Which profiles are on at one moment, by the clock, the sensors and the switches by hand."""
 
 import time
 from collections.abc import Collection, Iterator, Mapping
-from typing import NamedTuple
+from dataclasses import dataclass, replace
 
-from hosttune.config.model import Config
-from hosttune.config.profiles import Profile
+from hosttune.config.model import Config, Profile
 from hosttune.config.when import CPU
 from hosttune.errors import Incomplete, Problem, Refused
 from hosttune.layout.model import Absence
@@ -15,12 +14,13 @@ from hosttune.profiles import calendar
 from hosttune.profiles.heat import Reading, hot_since, read_heat
 from hosttune.profiles.memory import ON, Memory, read_memories, write_memories
 
-_CPU_SENSOR_FIX = "load its driver (coretemp or k10temp), or remove the condition"
+_CPU_SENSOR_FIX = "load its driver (on x86, coretemp or k10temp), or remove the condition"
 _GPU_SENSOR_FIX = "load the card's driver, or remove the condition"
 _FAILED_CARD_FIX = "see `hosttune measure` for the card, and `dmesg`"
 
 
-class Standing(NamedTuple):
+@dataclass(frozen=True)
+class ProfileState:
     """Where one profile stands."""
 
     profile: Profile
@@ -62,6 +62,7 @@ class Moment:
         time.tzset()  # a daemon outlives a change of the time zone
         self.machine, self.time = machine, machine.clock.now() if at is None else at
         self.absent: list[Absence] = []
+        self.is_reverted = False  # then `on` only says what a resume would bring back
         self._stored: Mapping[str, Memory] | None = None
         try:
             self._stored = read_memories(machine) if memories is None else memories
@@ -69,28 +70,29 @@ class Moment:
             self.absent.append(Absence(config.profile_kinds, error.problems[0]))
         devices = {p.heat.device for p in config.profiles if p.heat}.difference(unread)
         readings = {device: read_heat(machine, device) for device in devices}
-        self.standings = [self._standing(profile, readings) for profile in config.profiles]
-        self.on = [each.profile.name for each in self.standings if each.is_on(self.time)]
+        self.states = [self._state(profile, readings) for profile in config.profiles]
+        self.on = [each.profile.name for each in self.states if each.is_on(self.time)]
         if refusals := [*self._judge_sensors(ledger.has_applied(config.digest))]:
             raise Refused(refusals)
-        self.config = in_force(config, self.on)
+        self.config = config
 
-    def _standing(self, profile: Profile, readings: Mapping[str, Reading]) -> Standing:
+    def _state(self, profile: Profile, readings: Mapping[str, Reading]) -> ProfileState:
         memory = (self._stored or {}).get(profile.name, Memory())
         if not memory.hand_at(self.time):
             memory = Memory(hot_since=memory.hot_since, sensor=memory.sensor)
         heat = profile.heat
         if not heat or memory.sensor != heat.device:
-            memory = memory._replace(hot_since=0.0, sensor="")
+            memory = replace(memory, hot_since=0.0, sensor="")
         reading = readings.get(heat.device, Reading()) if heat else Reading()
         if heat and reading.celsius is not None:
             since = hot_since(heat, memory.hot_since, reading, self.time)
-            memory = memory._replace(hot_since=since, sensor=heat.device)
-        return Standing(profile, memory, reading)
+            memory = replace(memory, hot_since=since, sensor=heat.device)
+        return ProfileState(profile, memory, reading)
 
     def _judge_sensors(self, was_applied: bool) -> Iterator[Problem]:
         """A config that once applied is not refused, or a lost sensor would cost it its pins."""
-        for profile, memory, reading in self.standings:
+        for each in self.states:
+            profile, memory, reading = each.profile, each.memory, each.reading
             if not profile.heat or not reading.trouble:
                 continue
             fix = _CPU_SENSOR_FIX if profile.heat.device == CPU else _GPU_SENSOR_FIX
@@ -104,9 +106,12 @@ class Moment:
             what = f"the temperature cannot be read, so the profile stays {state}: {trouble}"
             self.absent.append(Absence(profile.kinds, Problem(what, fix, profile.heat.place)))
 
+    def is_active(self, name: str) -> bool:
+        return name in self.on and not self.is_reverted
+
     @property
     def memories(self) -> dict[str, Memory]:
-        return {s.profile.name: s.memory for s in self.standings if s.memory != Memory()}
+        return {s.profile.name: s.memory for s in self.states if s.memory != Memory()}
 
     def remember(self) -> None:
         """For the holder of the lock. A damaged file is left, so that it stays loud."""
@@ -115,15 +120,5 @@ class Moment:
 
     @property
     def next_switch(self) -> float | None:
-        return min(filter(None, (s.next_switch(self.time) for s in self.standings)), default=None)
-
-
-def in_force(config: Config, on: list[str]) -> Config:
-    """Pure. Later in the file wins."""
-    result, marks = config, dict[str, int]()
-    for number, profile in enumerate(config.profiles):
-        result = profile.over(result, profile.name in on)
-        for kind in profile.kinds if profile.name in on else ():
-            marks[kind] = marks.get(kind, 0) | 1 << number
-    switches = {kind: f"{mark:x}" for kind, mark in marks.items()}
-    return result._replace(plain_lanes=config.lanes, switches=switches)
+        times = () if self.is_reverted else (s.next_switch(self.time) for s in self.states)
+        return min(filter(None, times), default=None)

@@ -2,14 +2,13 @@
 
 import os
 
-from hosttune.engine.pause import active_pauses, released_kinds
-from hosttune.engine.report import Log
-from hosttune.errors import Incomplete, Level, Refused
+from hosttune.errors import Incomplete, Level, Log, Refused
 from hosttune.kinds import UNITS
 from hosttune.layout.model import Lane
 from hosttune.machine.live.process import move_into
 from hosttune.machine.ports import Machine
 from hosttune.machine.sysfs import CPU, read_list
+from hosttune.passes.pause import active_pauses, released_kinds
 from hosttune.tenants.source import require_cpusets
 
 

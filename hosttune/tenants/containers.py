@@ -1,20 +1,26 @@
 """Containers as tenants."""
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import suppress
+from copy import copy
+from dataclasses import replace
+from functools import cached_property
 
 from hosttune.change import Plan, Remark, Tenant
-from hosttune.control import Context
+from hosttune.context import Context
 from hosttune.cpuset import CpuSet
-from hosttune.errors import Incomplete, NoAnswer, listed
+from hosttune.errors import Incomplete, NoAnswer, listed, plural
 from hosttune.kinds import CONTAINERS, UNITS
 from hosttune.layout.model import Lane
 from hosttune.ledger import Entry, Key
 from hosttune.machine import cgroups
-from hosttune.machine.ports import CPUS, Container, Machine
+from hosttune.machine.docker_parents import DockerParents
+from hosttune.machine.ports import CPUS, Container
 from hosttune.machine.side_by_side import Answer, Item, side_by_side
 from hosttune.tenants.matching import Matcher
+from hosttune.tenants.rules import Candidate, Matches, Rules
 from hosttune.tenants.source import (
-    SETTINGS,
+    PINS,
     Claim,
     ObservedTenant,
     Placement,
@@ -24,15 +30,19 @@ from hosttune.tenants.source import (
 )
 
 TIMER_SECONDS = 120
+# A container may be made while a pass runs. If it seems any later, the clock was set back.
+PASS_SECONDS = 30
 EXPIRY_SECONDS = 1800
+COMPOSE_SERVICE = "com.docker.compose.service"
 MOST_GONE = 200  # so that a busy CI cannot swell the ledger
 
 
 class Containers(Source):
     kind, manager = CONTAINERS, "the engine"
+    stores_for_good = is_slow = True
 
-    def __init__(self, machine: Machine, context: Context) -> None:
-        super().__init__(machine, context)
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
         self.owned = dict(context.ledger.of_kind(CONTAINERS))
         self.matcher = Matcher(context.layout)
         self.listed: Sequence[Container] = ()
@@ -41,6 +51,7 @@ class Containers(Source):
         self.renamed: set[Key] = set()  # the keys of names that containers no longer have
         self.left_alone: list[Tenant] = []
         self.elsewhere: set[Key] = set()  # still running, under another engine
+        self.rules = Rules(context, CONTAINERS, ())
 
     def observe(self) -> None:
         members = self._slice_members()
@@ -52,14 +63,23 @@ class Containers(Source):
         ids = self.context.container_ids
         self.listed = self.machine.containers.list(ids) if ids is None or ids else ()
         known = members | {entry.identity for entry in self.owned.values()}
-        concerned = [item for item in self.listed if item.id in known or self.may_match(item)]
+        names = {key.target for key in self.owned}  # a container may have been made afresh
+        concerned = [
+            item
+            for item in self.listed
+            if item.id in known or item.name in names or self.may_match(item)
+        ]
         for item, found in zip(concerned, side_by_side(self._inspect, concerned), strict=True):
             if isinstance(found, Incomplete):
                 self.unreadable[item.name] = found
             elif found:
                 self.found[found[0].name] = found
         self._follow_renames()
-        self.left_alone = [*self._last_known([*self._conflicts(), *self.unreadable])]
+        self.rules = Rules(self.context, CONTAINERS, self._matches())
+        for name, (container, tenant, lanes) in self.found.items():
+            lanes = self.rules.settle(_candidate(container), lanes, self.matcher.names(container))
+            self.found[name] = container, tenant, lanes
+        self.left_alone = [*self._last_known(self.unreadable)]
         if self.context.container_ids is None:
             self.elsewhere = self._under_another_engine()
 
@@ -110,10 +130,10 @@ class Containers(Source):
             identity=container.id,
             direct=container.legacy_gpu,
             inherits=in_slice,
-            young=self.context.now - item.created < TIMER_SECONDS,
+            young=-PASS_SECONDS < self.context.now - item.created < TIMER_SECONDS,
             parent=container.cgroup_parent or cgroups.DEFAULT_SLICE,
         )
-        return container._replace(labels={}, created=item.created), seen, lanes
+        return replace(container, labels=item.labels, created=item.created), seen, lanes
 
     def _follow_renames(self) -> None:
         """The ledger is keyed by name, so the plan works on a copy that has today's names."""
@@ -125,19 +145,26 @@ class Containers(Source):
         }
         if not moved:
             return
-        from copy import copy
-
         ledger = copy(self.context.ledger)
         ledger.entries = {key: e for key, e in ledger.entries.items() if key not in moved}
         for old, new in moved.items():
             # compose starts a replacement under another name; its final name has the history.
-            ledger.entries.setdefault(new, self.owned[old])
-        self.context = self.context._replace(ledger=ledger)
+            own = self.owned[old]
+            ledger.entries[new] = ledger.entries.get(new, own)
+            if own.found != ledger.entries[new].wanted:  # or it is only a copy of hosttune's pin
+                ledger.entries[new] = replace(ledger.entries[new], found=own.found)
+        self.context = replace(self.context, ledger=ledger)
         self.owned = dict(ledger.of_kind(CONTAINERS))
         self.renamed = {*moved, *moved.values()}
 
-    def _conflicts(self) -> dict[str, list[Lane]]:
-        return {name: lanes for name, (_, _, lanes) in self.found.items() if len(lanes) > 1}
+    def _matches(self) -> Iterator[Matches]:
+        matched = [list[Candidate]() for _ in self.matcher.rules]
+        for item in self.listed:
+            item = self.found[item.name][0] if item.name in self.found else item
+            for number in self.matcher.rules_of(item):
+                matched[number].append(_candidate(item))
+        for (rule, lane), candidates in zip(self.matcher.rules, matched, strict=True):
+            yield Matches(str(rule), lane, candidates)
 
     def _missing(self) -> dict[Key, Entry]:
         here = self.found.keys() | self.unreadable.keys()
@@ -178,12 +205,12 @@ class Containers(Source):
         ruling = [lane for lane in layout.lanes if lane.containers or lane.other_containers]
         for home in self._homes() if ruling else ():
             yield from (Claim(home, lane.name, lane.cpus) for lane in ruling)
-        for _, tenant, lanes in self.found.values():
+        for container, tenant, lanes in self.found.values():
             for lane in lanes:
                 if tenant.cgroup:
                     yield Claim(_scope(tenant.cgroup), lane.name, lane.cpus, tenant.subject)
-                elif tenant.parent.endswith(".slice"):
-                    yield Claim(cgroups.slice_cgroup(tenant.parent), lane.name, lane.cpus)
+                else:
+                    yield Claim(self._birthplace(container.cgroup_parent), lane.name, lane.cpus)
         # The engine may be down, or this pass may have asked it about only a few containers.
         unseen = {key: entry for key, entry in self.owned.items() if key.target not in self.found}
         for known in self._last_known({key.target for key in unseen}):
@@ -191,17 +218,28 @@ class Containers(Source):
             if known.cgroup:
                 yield Claim(_scope(known.cgroup), known.lane, cpus, known.subject)
         for entry in unseen.values():
-            if (
-                entry.wanted
-                and entry.parent.endswith(".slice")
-                and (owner := layout.lane(entry.lane))
-            ):
-                yield Claim(cgroups.slice_cgroup(entry.parent), owner.name, owner.cpus)
+            if entry.wanted and entry.parent and (owner := layout.lane(entry.lane)):
+                yield Claim(self._birthplace(entry.parent), owner.name, owner.cpus)
+
+    def _birthplace(self, own_parent: str = "") -> str:
+        """The cgroup in which a container with this `cgroup_parent` starts."""
+        if self.machine.containers.scope_prefix != "libpod-":
+            return self._docker_parents.cgroup(own_parent)
+        parent = own_parent or cgroups.MACHINE_SLICE
+        return cgroups.slice_cgroup(parent) if parent.endswith(".slice") else parent
+
+    @cached_property
+    def _docker_parents(self) -> DockerParents:
+        def ask_driver() -> str:
+            with suppress(Incomplete):
+                return "" if self.has_failed else self.machine.containers.cgroup_driver()
+            return ""
+
+        return DockerParents(self.machine.files, ask_driver)
 
     def _homes(self) -> Iterator[str]:
-        """The slices that may hold a container of any lane with rules."""
-        is_podman = self.machine.containers.scope_prefix == "libpod-"
-        yield "/" + (cgroups.MACHINE_SLICE if is_podman else cgroups.DEFAULT_SLICE)
+        """The cgroups that may hold a container of any lane with rules."""
+        yield self._birthplace()
         if self.has_failed:
             # Nobody can say whose these are, so a slice with one must not get its first pin now.
             pinned = {entry.cgroup for entry in self.context.ledger.entries.values()}
@@ -210,16 +248,10 @@ class Containers(Source):
                     yield scope.rpartition("/")[0]
 
     def placements(self) -> Sequence[Placement]:
-        found = self.found.values()
-        return [
-            (tenant, lanes[0] if lanes else None) for _, tenant, lanes in found if len(lanes) < 2
-        ]
+        return [(tenant, lanes[0] if lanes else None) for _, tenant, lanes in self.found.values()]
 
     def complete(self, plan: Plan) -> None:
-        for name, lanes in self._conflicts().items():
-            both = " and ".join(lane.name for lane in lanes)
-            message = f"container {name} matches lanes {both}, so it is left alone; narrow a rule"
-            plan.failures.append(Remark(CONTAINERS, message))
+        self.rules.complete(plan, self._unnamed)
         for tenant, lane in self.placements():
             if lane and lane.cpus and tenant.direct:
                 _advise_on_stored_pin(plan, tenant, lane)
@@ -234,6 +266,9 @@ class Containers(Source):
         if self.context.container_ids is None:
             self._expire(plan)
 
+    def _unnamed(self) -> list[Candidate]:
+        return [_candidate(item) for item in self.listed if not self.matcher.names(item)]
+
     def _expire(self, plan: Plan) -> None:
         now, names = self.context.now, {container.name for container in self.listed}
         for key in sorted(self.elsewhere):
@@ -243,6 +278,10 @@ class Containers(Source):
                     "pinned; run this again with DOCKER_HOST set to its engine's socket"
                 )
                 plan.failures.append(Remark(CONTAINERS, message))
+        lifted = (key for key in self.context.ledger.lifted if key.kind == CONTAINERS)
+        plan.forget |= {k for k in lifted if self.is_in_use and k.target not in names} - {
+            *self.owned
+        }
         missing = self._missing().items()
         gone = {key: e.gone_since or now for key, e in missing if key not in self.elsewhere}
         for rank, key in enumerate(sorted(gone, key=gone.__getitem__, reverse=True)):
@@ -250,7 +289,7 @@ class Containers(Source):
             if has_expired or not self.matcher.has_rules or key.target in names:
                 plan.forget.add(key)
             else:
-                plan.keep[key] = self.owned[key]._replace(gone_since=gone[key])
+                plan.keep[key] = replace(self.owned[key], gone_since=gone[key])
 
     def unassigned(self) -> list[Container]:
         """The containers that no rule and no lane's slice has placed."""
@@ -273,6 +312,14 @@ class Containers(Source):
         return side_by_side(call, items)
 
 
+def _candidate(container: Container) -> Candidate:
+    labels = [f"label: {key}={value}" for key, value in container.labels.items()]
+    image, service = f"image: {container.image}", container.labels.get(COMPOSE_SERVICE)
+    # compose names a project after its folder, and an image that it builds after the project.
+    traits = [image, f"service: {service}"] if service else [image]
+    return Candidate(container.name, container.running, [image, *labels], traits)
+
+
 def _scope(cgroup: str) -> str:
     """crun runs a container one level below its scope."""
     return cgroup.removesuffix("/container")
@@ -284,12 +331,12 @@ def _unreadable(errors: Mapping[str, Incomplete]) -> Iterator[Remark]:
     for name, error in errors.items():
         names_by_error.setdefault(str(error), []).append(name)
     for reason, names in names_by_error.items():
-        message = f"container{'s' * (len(names) > 1)} {listed(names)} cannot be read: {reason}"
+        message = f"{plural('container', len(names))} {listed(names)} cannot be read: {reason}"
         yield Remark(CONTAINERS, message, is_late=isinstance(errors[names[0]], NoAnswer))
 
 
 def _advise_on_stored_pin(plan: Plan, tenant: ObservedTenant, lane: Lane) -> None:
-    for setting in SETTINGS:
+    for setting in PINS:
         key, stored = Key(CONTAINERS, setting, tenant.name), tenant.pins[setting].stored
         wanted = getattr(lane, setting)
         if not stored or not wanted or stored == wanted:

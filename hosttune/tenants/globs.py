@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from fnmatch import fnmatchcase
 
 from hosttune.config.values import is_guests_scope
+from hosttune.kinds import VMS
 from hosttune.layout.model import Lane
 from hosttune.machine import cgroups
 
@@ -24,6 +25,10 @@ def lanes_of_unit(name: str, lanes: Sequence[Lane]) -> list[Lane]:
     if name == "-.slice" or is_lanes_slice or is_guests_scope(name):
         return []
     return lanes_matching(name, lanes, lambda lane: lane.unit_globs)
+
+
+def lanes_of_vm(name: str, lanes: Sequence[Lane]) -> list[Lane]:
+    return lanes_matching(name, lanes, lambda lane: [*(lane.value(VMS) or ())])
 
 
 def birthplaces(glob: str) -> Iterator[str]:

@@ -6,6 +6,7 @@ from fnmatch import translate
 
 from hosttune.config.model import ContainerRule, slice_name
 from hosttune.layout.model import Lane, Layout
+from hosttune.machine.ports import Container
 
 
 def lane_of_slice(cgroup_parent: str) -> str:
@@ -23,10 +24,10 @@ class Matcher:
     """Finds the lanes of containers under one layout."""
 
     def __init__(self, layout: Layout) -> None:
-        self._lanes = layout.lanes
+        self.rules = [(rule, lane) for lane in layout.lanes for rule in lane.containers]
         self._by_slice = {name: lane for lane in layout.lanes for name in lane.slices}
         self._for_others = [lane for lane in layout.lanes if lane.other_containers]
-        self._rules = RuleIndex(lane.containers for lane in layout.lanes)
+        self._rules = RuleIndex([rule] for rule, _ in self.rules)
         self.has_rules = any(lane.containers or lane.other_containers for lane in layout.lanes)
 
     def lanes_of(
@@ -36,6 +37,14 @@ class Matcher:
         if home := self.lane_by_parent(cgroup_parent):
             return [home]
         return self._numbered(self._rules.matching(name, image, labels)) or self._for_others
+
+    def names(self, container: Container) -> bool:
+        """Whether a rule or a lane's slice takes it. `other_containers` does not count."""
+        return bool(self.rules_of(container) or self.lane_by_parent(container.cgroup_parent))
+
+    def rules_of(self, container: Container) -> list[int]:
+        """Their positions in `rules`."""
+        return self._rules.matching(container.name, container.image, container.labels)
 
     def lanes_by_name(self, name: str) -> list[Lane]:
         """Tries only the name rules, for a container whose image and labels are not known."""
@@ -52,7 +61,8 @@ class Matcher:
         return bool(is_an_id) and self._rules.looks_at_images
 
     def _numbered(self, numbers: list[int]) -> list[Lane]:
-        return [self._lanes[number] for number in numbers]
+        lanes = (self.rules[number][1] for number in numbers)
+        return [*{lane.name: lane for lane in lanes}.values()]
 
 
 class RuleIndex:

@@ -1,14 +1,15 @@
 """Which containers a `systemctl daemon-reload` could cut off from their GPUs."""
 
 from collections.abc import Iterable
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from hosttune.errors import Incomplete
 from hosttune.machine import cgroups, container_gpus
 from hosttune.machine.ports import Container, Files, Machine
 
 
-class Foreign(NamedTuple):
+@dataclass(frozen=True, order=True)
+class Foreign:
     """A container of an engine that hosttune does not talk to."""
 
     engine: str

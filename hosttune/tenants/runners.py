@@ -5,12 +5,13 @@ runner and not inside it, and needs a rule of its own to land in a lane.
 """
 
 from collections.abc import Mapping
-from typing import NamedTuple
+from dataclasses import dataclass, field
 
 from hosttune.config.model import ContainerRule
 
 
-class JobNames(NamedTuple):
+@dataclass(frozen=True)
+class JobNames:
     """How the containers of one system are named, for the systems whose names can be relied on."""
 
     title: str  # what a finding calls these containers
@@ -19,7 +20,8 @@ class JobNames(NamedTuple):
     example: str = ""  # a typical name, to try the rules on while no job runs
 
 
-class Service(NamedTuple):
+@dataclass(frozen=True)
+class Service:
     """The runner itself, which stays up between jobs."""
 
     programs: tuple[str, ...]
@@ -27,14 +29,15 @@ class Service(NamedTuple):
     slice_option: str  # the setting that makes it start its jobs in a slice
 
 
-class CiSystem(NamedTuple):
+@dataclass(frozen=True)
+class CiSystem:
     description: str  # what the comment beside `job_rule` calls its containers
     job_rule: ContainerRule  # the most exact rule for the containers that it starts
     # A loose regular expression for the runner's name or image, good enough to suggest a lane.
     # The word "runner" alone would be too loose, since docker-model-runner serves models.
     runner_hint: str = ""
     job_names: JobNames | None = None
-    job_labels: Mapping[str, str] = {}  # the labels of a typical job
+    job_labels: Mapping[str, str] = field(default_factory=dict)  # the labels of a typical job
     service: Service | None = None
 
 

@@ -2,29 +2,31 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from typing import NamedTuple, TypeVar
+from dataclasses import dataclass
 
-from hosttune.change import Plan, Tenant
-from hosttune.control import Context
+from hosttune.change import Plan, Subject, Tenant, tenant_subject
+from hosttune.context import Context
 from hosttune.cpuset import EMPTY, CpuSet
 from hosttune.errors import Incomplete
 from hosttune.layout.model import Lane
 from hosttune.machine import cgroups
-from hosttune.machine.ports import CPUS, MEMORY_NODES, Container, Files, Machine, Unit
+from hosttune.machine.ports import CPUS, MEMORY_NODES, Container, Files, Unit
 from hosttune.machine.side_by_side import Answer, Item, in_turn
 
-SETTINGS = (CPUS, MEMORY_NODES)
-
-Kind = TypeVar("Kind", bound="Source")
+PINS = (CPUS, MEMORY_NODES)
 
 
-class Pin(NamedTuple):
+@dataclass(frozen=True)
+class Pin:
     stored: CpuSet  # what Docker or systemd has stored, and applies at the next start
     requested: CpuSet  # what the tenant's own cgroup asks for
     effective: CpuSet  # empty unless the tenant is running
+    own: CpuSet = EMPTY  # what a unit's own files give it
+    is_overridden: bool = False  # a runtime drop-in outranks those files
 
 
-class ObservedTenant(NamedTuple):
+@dataclass(frozen=True)
+class ObservedTenant:
     kind: str
     name: str
     cgroup: str
@@ -33,6 +35,7 @@ class ObservedTenant(NamedTuple):
     direct: bool = False  # True if the pin goes straight into the cgroup, past the manager
     inherits: bool = False  # its lane's slice holds it, so it needs no pin of its own
     young: bool = False
+    is_slice: bool = False
     parent: str = ""  # the slice in which it will start, where it has no cgroup now
 
     @property
@@ -40,22 +43,22 @@ class ObservedTenant(NamedTuple):
         return bool(self.pins[CPUS].effective)
 
     @property
-    def subject(self) -> str:
-        return f"{self.kind.removesuffix('s')} {self.name}"
+    def subject(self) -> Subject:
+        return tenant_subject(self.kind, self.name)
 
 
-Placement = tuple[
-    ObservedTenant, Lane | None
-]  # None: it is in no lane, and may have to be released
+# With None it is in no lane, and may have to be released.
+Placement = tuple[ObservedTenant, Lane | None]
 
 
-class Claim(NamedTuple):
+@dataclass(frozen=True)
+class Claim:
     """A cgroup that a lane has a right to."""
 
     cgroup: str
     lane: str
     cpus: CpuSet
-    subject: str = ""  # the tenant; empty for a slice in which one may be born
+    subject: Subject | None = None  # the tenant; None for a slice in which one may be born
 
 
 class Source(ABC):
@@ -65,20 +68,17 @@ class Source(ABC):
     manager: str  # what stores their pins, as a message names it
     is_in_use = False  # True if this pass had to ask the manager
 
-    nurseries: Collection[str] = ()  # the cgroups in which a tenant may be born without its pin
+    # What it can do.
+    # A pin outlasts a reboot and a copy of its tenant. It can be widened, but never forgotten.
+    stores_for_good = False
+    is_slow = False  # its manager takes a while to put a pin in force
+    starts_unpinned = False  # at every start of a tenant
 
-    def __init__(self, machine: Machine, context: Context) -> None:
-        self.machine = machine
-        self.context = context
-        self._outcome: Incomplete | bool = False
+    cgroups_to_watch: Collection[str] = ()  # a tenant may be born in these without its pin
 
-    @classmethod
-    def shared(cls: type[Kind], machine: Machine, context: Context) -> Kind:
-        """The pass's one source of this kind, so that all its controls see the same tenants."""
-        if cls not in context.shared:
-            context.shared[cls] = cls(machine, context)
-        source: Kind = context.shared[cls]
-        return source
+    def __init__(self, context: Context) -> None:
+        self.machine, self.context = context.machine, context
+        self._outcome: Incomplete | bool = context.unreachable.get(self.kind, False)
 
     @property
     def has_failed(self) -> bool:
@@ -144,5 +144,5 @@ def read_pins(files: Files, tenant: Container | Unit) -> dict[str, Pin]:
             requested=cgroups.requested(files, cgroup, setting) if cgroup else EMPTY,
             effective=cgroups.effective(files, cgroup, setting) if cgroup else EMPTY,
         )
-        for setting in SETTINGS
+        for setting in PINS
     }

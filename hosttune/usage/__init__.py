@@ -1,14 +1,12 @@
-"""The daemon's metrics of usage. The rest of this folder is imported only once they are on."""
+"""The daemon's metrics of usage."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING
+from importlib import import_module
+from typing import Any
 
-from hosttune.engine.daemon import Daemon
-from hosttune.engine.report import Report
-
-if TYPE_CHECKING:
-    from hosttune.usage.sampler import Sampler
+from hosttune.daemon.loop import Daemon
+from hosttune.passes.report import Report
 
 
 class Usage:
@@ -16,7 +14,7 @@ class Usage:
 
     def __init__(self, daemon: Daemon) -> None:
         self.daemon = daemon
-        self.sampler: Sampler | None = None
+        self.sampler: Any = None
 
     @classmethod
     @contextmanager
@@ -33,9 +31,9 @@ class Usage:
         context = report.context
         if context and context.ledger.header.metrics:
             if not self.sampler:
-                from hosttune.usage.sampler import Sampler
-
-                self.sampler = Sampler(self.daemon.machine, self.daemon.log, context)
+                # It needs prometheus_client, which a daemon without metrics should not carry.
+                sampler = import_module("hosttune.usage.sampler")
+                self.sampler = sampler.Sampler(self.daemon.machine, self.daemon.log, context)
             self.sampler.follow(context, report.kinds, report.tenants)
         elif context and self.sampler:
             self.sampler.stop(leaves_stamp=False)

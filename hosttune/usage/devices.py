@@ -1,16 +1,19 @@
 """The readings that cannot wait for a sample, or that a sample must not wait for."""
 
 import threading
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
 
 from hosttune.machine import pci
-from hosttune.machine.instruments import GpuUsage, Instruments
+from hosttune.machine.gpu_watch import AllGpus
+from hosttune.machine.instruments import GpuUsage, GpuWatch, Temperature
+from hosttune.machine.live.nvml_watch import UsageWatch
 from hosttune.machine.ports import Machine, read_text
 from hosttune.machine.sensors import EnergyMeter
+from hosttune.machine.thermometers import named_cpu_temperatures
 
 ENERGY_SECONDS = 10  # An energy counter must be read before it can wrap twice.
-GPU_SECONDS = 60  # Each look starts a process, so it is taken less often than a sample.
+GPU_SECONDS = 60  # Each poll starts a process, so it is taken less often than a sample.
 NO_GPU_SECONDS = 600  # A host without cards may still load their driver later.
 GPU_FRESH_SECONDS = 2.5 * GPU_SECONDS
 
@@ -25,25 +28,40 @@ def repeat(task: Callable[[], float], stopped: threading.Event) -> None:
     threading.Thread(target=loop, daemon=True).start()
 
 
+class Sensors:
+    """`LiveInstruments` has these too, but it would load psutil into every daemon."""
+
+    def __init__(self, machine: Machine) -> None:
+        self.files, self.clock = machine.files, machine.clock
+
+    def temperatures(self) -> Sequence[Temperature]:
+        return named_cpu_temperatures(self.files)
+
+    @contextmanager
+    def watch_gpus(self) -> Iterator[GpuWatch]:
+        with closing(UsageWatch()) as nvidia:
+            yield AllGpus(nvidia, self.files, self.clock)
+
+
 class Power:
     """What the processors draw."""
 
     def __init__(self, machine: Machine) -> None:
         self.files, self.clock = machine.files, machine.clock
-        self._turn = threading.Lock()
+        self._lock = threading.Lock()
         self._meter: EnergyMeter | None = None
         self._started = 0.0
 
-    def look(self) -> float:
-        with self._turn:
+    def poll(self) -> float:
+        with self._lock:
             if self._meter:
                 self._meter.read()
         return ENERGY_SECONDS
 
     def take_watts(self) -> float | None:
         """The mean since this was last asked."""
-        self.look()
-        with self._turn:
+        self.poll()
+        with self._lock:
             joules, now = self._meter.joules if self._meter else None, self.clock.monotonic()
             seconds = now - self._started
             self._meter, self._started = EnergyMeter(self.files), now
@@ -51,19 +69,19 @@ class Power:
 
 
 class Cards:
-    """The GPUs' last readings. The driver is closed between looks, so that a card can sleep."""
+    """The GPUs' last readings. The driver is closed between polls, so that a card can sleep."""
 
-    def __init__(self, machine: Machine, instruments: Instruments) -> None:
-        self.files, self.clock, self.instruments = machine.files, machine.clock, instruments
+    def __init__(self, machine: Machine, sensors: Sensors) -> None:
+        self.files, self.clock, self.sensors = machine.files, machine.clock, sensors
         self._last: tuple[float, Sequence[GpuUsage]] = (0.0, ())
 
-    def look(self) -> float:
+    def poll(self) -> float:
         if self._has_sleeper():
             self._last = (0.0, ())
             return GPU_SECONDS
         cards: Sequence[GpuUsage] = ()
         has_failed = True
-        with suppress(OSError), self.instruments.watch_gpus() as watch:  # It may fail to start.
+        with suppress(OSError), self.sensors.watch_gpus() as watch:  # It may fail to start.
             cards, has_failed = watch.sample(), bool(watch.error)
         self._last = (self.clock.monotonic(), cards)
         return GPU_SECONDS if cards or has_failed else NO_GPU_SECONDS

@@ -2,21 +2,22 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from dataclasses import dataclass
 
+from hosttune.advice.measure.accounts import Gain, own_gains
+from hosttune.advice.measure.hardware import MeanClock
 from hosttune.cpuset import CpuSet
 from hosttune.layout.model import Lane
 from hosttune.machine import cgroups, counters
 from hosttune.machine.counters import BusyMeter, Counters
 from hosttune.machine.ports import CPUS, Machine
 from hosttune.machine.sensors import Clocks
-from hosttune.measure.accounts import Gain, own_gains
-from hosttune.measure.hardware import IDLE_WEIGHT
 from hosttune.topology import Policy
-from hosttune.usage.roster import Roster
+from hosttune.usage.members import LaneMembers
 
 
-class LaneUsage(NamedTuple):
+@dataclass(frozen=True)
+class LaneUsage:
     """A reading that the host cannot give is None."""
 
     busy_seconds: float
@@ -45,8 +46,8 @@ class Total:
 
 
 class LaneMeter:
-    def __init__(self, machine: Machine, roster: Roster) -> None:
-        self.files, self.clock, self.roster = machine.files, machine.clock, roster
+    def __init__(self, machine: Machine, members: LaneMembers) -> None:
+        self.files, self.clock, self.members = machine.files, machine.clock, members
         self.seconds = 0.0  # the time that the totals cover
         self._totals: dict[str, dict[str, Total]] = {}
         self._busy = BusyMeter(self.files, self.clock)
@@ -60,9 +61,9 @@ class LaneMeter:
         span, gains = now - self._read_at, own_gains(self._last, tree, sum(busy.values()))
         self.seconds, self._read_at, self._last = self.seconds + span, now, tree
 
-        lanes, lane_of = self.roster.layout.lanes, self.roster.lanes_of(tree)
+        lanes, lane_of = self.members.layout.lanes, self.members.lanes_of(tree)
         on_lane = {lane.name: sum(busy.get(cpu, 0.0) for cpu in lane.cpus) for lane in lanes}
-        used = _used(gains, lane_of, self.roster.take_ended(tree), on_lane)
+        used = _used(gains, lane_of, self.members.take_ended(tree), on_lane)
         waited, memory = _waited(gains, lane_of), self._memory(tree, lane_of)
         strays, khz = self._strays(lanes, lane_of), Clocks(self.files, policies).read()
         has_pressure = any(each.waited is not None for each in tree.values())
@@ -88,7 +89,7 @@ class LaneMeter:
         """Parents come before their children."""
         tree = dict(counters.read_tree(self.files))
         # A tenant can lie inside a service or a scope, which the walk does not enter.
-        for cgroup in sorted(self.roster.claims().keys() - tree.keys()):
+        for cgroup in sorted(self.members.claims().keys() - tree.keys()):
             if found := counters.read(self.files, cgroup):
                 tree[cgroup] = found
         return tree
@@ -162,7 +163,6 @@ def _waited(gains: Mapping[str, Gain], lane_of: Mapping[str, str]) -> dict[str, 
 
 
 def _mean_hertz(cpus: CpuSet, khz: Mapping[int, int], busy: Mapping[int, float]) -> float | None:
-    """Each clock is weighted by its CPU's busy time, so that idle CPUs do not lower the mean."""
-    weights = {cpu: busy.get(cpu, 0.0) + IDLE_WEIGHT for cpu in cpus if cpu in khz}
-    cycles = sum(weight * khz[cpu] for cpu, weight in weights.items())
-    return round(cycles / sum(weights.values())) * 1000 if weights else None
+    mean = MeanClock()
+    mean.add(cpus, khz, busy)
+    return mean.khz and mean.khz * 1000

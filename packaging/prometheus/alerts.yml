@@ -55,6 +55,16 @@ groups:
           summary: >-
             {{ $value }} of lane {{ $labels.lane }}'s tenants can run outside it on
             {{ $labels.instance }}; see `hosttune check`
+      - alert: HosttuneRuleLost
+        expr: hosttune_rule_lost == 1 unless ignoring (kind, lane, rule, likely) hosttune_paused == 1
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: >-
+            The rule {{ $labels.rule }} of the exclusive lane {{ $labels.lane }} no longer matches on
+            {{ $labels.instance }}
+            {{- with $labels.likely }}, and was probably meant for {{ . }}{{ end }}; see `hosttune status`
       - alert: HosttuneUsageStale
         expr: time() - hosttune_usage_timestamp_seconds > 300
         for: 5m

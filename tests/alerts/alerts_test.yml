@@ -125,3 +125,19 @@ tests:
           - exp_labels: {instance: stopped, severity: warning}
             exp_annotations:
               summary: hosttune's daemon has stopped sampling on stopped; see `systemctl status hosttune-daemon`
+
+  - name: a lost rule is named with its likely tenants, and not during a pause
+    interval: 1m
+    input_series:
+      - {series: 'hosttune_paused{instance="a"}', values: 0x10}
+      - {series: 'hosttune_rule_lost{instance="a", kind="containers", lane="prod", rule="api", likely="api-2"}', values: 1x10}
+      - {series: 'hosttune_paused{instance="paused"}', values: 1x10}
+      - {series: 'hosttune_rule_lost{instance="paused", kind="containers", lane="prod", rule="api"}', values: 1x10}
+    alert_rule_test:
+      - {eval_time: 4m, alertname: HosttuneRuleLost}
+      - eval_time: 6m
+        alertname: HosttuneRuleLost
+        exp_alerts:
+          - exp_labels: {instance: a, kind: containers, lane: prod, rule: api, likely: api-2, severity: warning}
+            exp_annotations:
+              summary: The rule api of the exclusive lane prod no longer matches on a, and was probably meant for api-2; see `hosttune status`

@@ -1,4 +1,7 @@
-"""hosttune beside tuned and `docker update`, in the lab's guest. Every figure is a ratio."""
+"""hosttune beside tuned and `docker update`, in the lab's guest. Every figure is a ratio.
+
+Arguments choose among the benchmarks, as in `python -m tests.bench.guest against_tuned`.
+"""
 
 import os
 import statistics
@@ -8,12 +11,13 @@ import time
 from tests.bench.figures import Figures
 from tests.bench.heal import outside_writes, tight_loop
 from tests.bench.profiles import ten_profiles
-from tests.bench.quiet_pass import medians, quiet_pass, tuned_holding_the_caps
+from tests.bench.quiet_pass import RUNS, add_range, medians, quiet_ratios, tuned_holding_the_caps
 from tests.bench.shield import crowded_host, exclusive_lane
 from tests.vm.guest import PROJECT, Guest, lab
 from tests.vm.hosts import PYTHON, config, unit_property
 
 DAEMON = "hosttune-daemon.service"
+CONTAINERS = ("web", "job-1", "job-2", "job-3", "job-4")
 STARTS = 50
 IDLE_SECONDS = 120  # a whole period of the timer, and of the daemon's visits to the GPUs
 # The pin is when the kernel shows it. `read -t` waits without loading the guest with a process.
@@ -48,24 +52,40 @@ def resident(guest, unit):
     return int(guest.sh(f"grep VmRSS /proc/{pid}/status").stdout.split()[1])
 
 
-def beside_tuned(figures, guest):
-    with tuned_holding_the_caps(guest):
-        guest.config(config("[0]", containers=False))
-        guest.hosttune("apply")
-        bare, *others = medians(guest, f"{PYTHON} -c pass", "hosttune --help", "hosttune get ci")
-        for name, seconds in zip(("--help", "get"), others, strict=True):
-            figures.add(f"{name} / bare Python", seconds / bare, 10)
+def daemon_memory(guest, text):
+    """The daemon meets the config first, so it pays for validating it."""
+    guest.config(f"{text}# {time.time()}\n")
+    guest.sh(f"systemctl reset-failed {DAEMON}; systemctl restart {DAEMON}; sleep 10")
+    return resident(guest, DAEMON)
 
-        # The daemon meets each config first, so it pays for validating it.
-        tuned = resident(guest, "tuned.service")
-        guest.container("job")
+
+def against_tuned(figures, guest):
+    """The README's three ratios."""
+    caps_only, everything = config("[0]", containers=False), config("[0]", gpus=True)
+    with tuned_holding_the_caps(guest):
+        tuned = resident(guest, "tuned.service")  # before it has grown by answering
+        name = "quiet apply / tuned-adm verify"
+        add_range(figures, f"{name}, caps only", quiet_ratios(guest, caps_only), 1.0)
+
+        for container in CONTAINERS:
+            guest.container(container)
+        ratios = quiet_ratios(guest, everything)
+        add_range(figures, f"{name}, five containers and two GPUs", ratios, 1.8)
+        assert [*map(guest.container_cpus, CONTAINERS)] == ["0-1", *["2-7"] * 4]
+        assert [guest.gpu(0), guest.gpu(1)] == [(400, True)] * 2
+
         guest.hosttune("install")
         guest.sh("systemctl stop hosttune.timer hosttune.service")
-        for name, extras, target in (("caps only", False, 1), ("Docker and GPUs", True, 1.5)):
-            guest.config(config("[0]", containers=extras, gpus=extras, more="# edited\n"))
-            guest.sh(f"systemctl restart {DAEMON}; sleep 10")
-            ours = resident(guest, DAEMON)
-            figures.add(f"daemon's memory / tuned's, {name}", ours / tuned, target, f"{ours} kB")
+        ratios = [daemon_memory(guest, everything) / tuned for _ in range(RUNS)]
+        add_range(figures, "daemon's memory / tuned's, Docker and GPUs", ratios, 1.2)
+
+
+def start_up(figures, guest):
+    guest.config(config("[0]", containers=False))
+    guest.hosttune("apply")
+    bare, *others = medians(guest, f"{PYTHON} -c pass", "hosttune --help", "hosttune get ci")
+    for name, seconds in zip(("--help", "get"), others, strict=True):
+        figures.add(f"{name} / bare Python", seconds / bare, 10)
 
 
 def start_to_pin(figures, guest):
@@ -103,7 +123,7 @@ def idle(figures, guest, more="", name="metrics off", target=1):
         )
         return [int(word) for word in lines.stdout.split()[1::2]]
 
-    for container in ("web", "job-1", "job-2", "job-3", "job-4"):
+    for container in CONTAINERS:
         guest.container(container)
     guest.config(config("[0]", gpus=True, more=more))
     # A slice goes on counting between the runs of a service.
@@ -123,7 +143,7 @@ def idle_with_metrics(figures, guest):
 
 
 BENCHMARKS = (
-    *(quiet_pass, beside_tuned, start_to_pin, born_in_the_slice, idle, idle_with_metrics),
+    *(against_tuned, start_up, start_to_pin, born_in_the_slice, idle, idle_with_metrics),
     *(outside_writes, tight_loop, crowded_host, exclusive_lane, ten_profiles),
 )
 

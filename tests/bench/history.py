@@ -8,9 +8,10 @@ import statistics
 import subprocess
 import sys
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 
-from hosttune.engine.entries import Event, to_fields
+from hosttune.engine.journal_fields import Event, to_fields
 from hosttune.ledger import Actor
 from tests.bench.figures import Figures
 
@@ -44,7 +45,8 @@ def exported(number):
     name = f"job-{number}"
     text = f"container {name}: cpus 0-31 -> 4-15 (lane ci, drift)"
     event = Event(text, "daemon", "f" * 64, "containers", name, "cpus", "ci", "0-31", "4-15")
-    event = event._replace(
+    event = replace(
+        event,
         cause="drift",
         runner=Actor("hosttune", 640, "hosttune-daemon.service"),
         writer=Actor("rival", 1000 + number, "rival.service"),

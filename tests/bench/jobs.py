@@ -9,6 +9,7 @@ import sys
 import tempfile
 import time
 from datetime import datetime, timedelta
+from itertools import islice
 from pathlib import Path
 
 from tests.bench.figures import Figures
@@ -17,6 +18,7 @@ JOBS = 100_000
 BUDGET_SECONDS = 5
 BUDGET_MB = 300
 PAGE = 100
+JOBS_IN_A_FILE = 10_000  # 25 MB
 KINDS = 20  # each is a matrix of five
 LIMIT_MINUTES = 20
 TIMEOUT_EVERY = 997
@@ -90,28 +92,25 @@ def github_jobs():
 
 def write_listings(folder):
     """A piece at a time, because a child's peak memory starts at its parent's."""
-    with (
-        open(folder / "pages.json", "w") as pages,
-        open(folder / "one-page.json", "w") as one_page,
-        open(folder / "table.csv", "w") as table,
-    ):
+    remaining = github_jobs()
+    with open(folder / "table.csv", "w") as table:
         rows = csv.writer(table)
         rows.writerow(["name", "started", "finished", "status"])
-        for index, job in enumerate(github_jobs()):
-            text = json.dumps(job, ensure_ascii=False, separators=(",", ":"))
-            pages.write("," if index % PAGE else f'{{"total_count":{PAGE},"jobs":[')
-            pages.write(text + "]}" * (index % PAGE == PAGE - 1))
-            one_page.write(("," if index else f'{{"total_count":{JOBS},"jobs":[') + text)
-            rows.writerow([job["name"], job["started_at"], job["completed_at"], job["conclusion"]])
-        one_page.write("]}")
+        for number in range(JOBS // PAGE):
+            jobs = [*islice(remaining, PAGE)]
+            page = {"total_count": PAGE, "jobs": jobs}
+            with open(folder / f"pages{number * PAGE // JOBS_IN_A_FILE}.json", "a") as file:
+                file.write(json.dumps(page, ensure_ascii=False, separators=(",", ":")))
+            fields = ("name", "started_at", "completed_at", "conclusion")
+            rows.writerows([job[field] for field in fields] for job in jobs)
     job = f"    timeout-minutes: {LIMIT_MINUTES}\n    strategy: {{matrix: {{python: [3.10]}}}}\n"
     jobs = "".join(f"  suite{kind}:\n{job}" for kind in range(KINDS))
     (folder / "ci.yml").write_text(f"name: CI\njobs:\n{jobs}")
 
 
-def measure(listing):
+def measure(listings):
     """Seconds on the clock, seconds of CPU, and peak megabytes."""
-    words = ["jobs", listing, "--workflows", listing.parent, "--split", stamp(JOBS * 15)]
+    words = ["jobs", *listings, "--workflows", listings[0].parent, "--split", stamp(JOBS * 15)]
     start = time.perf_counter()
     command = [sys.executable, "-m", "hosttune", *words, "--format", "json"]
     with subprocess.Popen(command, stdout=subprocess.PIPE) as child:
@@ -121,7 +120,7 @@ def measure(listing):
     result = json.loads(output)
     counts = result["runs"], sum(job["at_limit"] for job in result["jobs"])
     if counts != (JOBS, len(range(0, JOBS, TIMEOUT_EVERY))):
-        sys.exit(f"wrong counts of runs and timeouts in {listing.name}: {counts}")
+        sys.exit(f"wrong counts of runs and timeouts in {listings[0].name}: {counts}")
     return seconds, usage.ru_utime + usage.ru_stime, usage.ru_maxrss * 1024 / 1e6
 
 
@@ -130,9 +129,11 @@ def main():
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         write_listings(folder)
-        for listing in (folder / "pages.json", folder / "one-page.json", folder / "table.csv"):
-            seconds, cpu, megabytes = sorted(measure(listing) for _ in range(3))[1]
-            what = f"{JOBS:,} jobs in {listing.name} ({listing.stat().st_size / 1e6:.0f} MB)"
+        for pattern in ("pages*.json", "table.csv"):
+            listings = sorted(folder.glob(pattern))
+            seconds, cpu, megabytes = sorted(measure(listings) for _ in range(3))[1]
+            size = sum(listing.stat().st_size for listing in listings)
+            what = f"{JOBS:,} jobs in {pattern} ({size / 1e6:.0f} MB)"
             figures.add(f"{what}, seconds", seconds, BUDGET_SECONDS, f"with {cpu:.2f} s of CPU")
             figures.add(f"{what}, peak MB", megabytes, BUDGET_MB)
     figures.exit()

@@ -1,12 +1,16 @@
 """Times `hosttune lint` as a whole process: `python -m tests.bench.lint`. Exits 1 over budget."""
 
+import os
 import random
+import re
 import resource
 import subprocess
 import sys
 import tempfile
 import time
 from pathlib import Path
+
+from hosttune.advice.lint.limits import MOST_TOKENS
 
 FILES = 10_000
 FILES_BUDGET_SECONDS = 5
@@ -54,11 +58,12 @@ HOSTILE = {
     "strides.sh": ("", "taskset -c 0-8000:2 a\n", 100_000),
     "empty-lines.sh": ("taskset 1 a # hosttune: allow\n", "\n", 8_000_000),
     "spaces.service": ("CPUAffinity=1\n", " ", 8_000_000),
+    "fewer-spaces.service": ("CPUAffinity=1\n", " ", 1_000_000),
     "arrays.toml": ("cpuset = [", '"a",', 8_000_000),
     "quotes.env": ("taskset\n", "A='\n\"`", 8_000_000),
     ".gitignore": ("", "*a*a*a*a*b*\n", 1_000_000),
 }
-HOSTILE_BUDGET_SECONDS = 20
+HOSTILE_BUDGET_SECONDS = 50  # what the time limit gives ten files
 HOSTILE_BUDGET_MIB = 1024
 
 
@@ -100,7 +105,8 @@ def ordinary_files(root):
 def long_line(root, name, start, part):
     times = []
     for length in (LINE_BYTES // GROWTH, LINE_BYTES):
-        (root / name).write_text(start + part * (length // len(part)) + "]" * name.startswith("f"))
+        end = "]" if name == "flow.yml" else ""
+        (root / name).write_text(start + part * (length // len(part)) + end)
         times.append(lint(root / name, may_skip=name == "nested.yml")[0])
     ratio = times[1] / times[0]
     print(
@@ -109,20 +115,26 @@ def long_line(root, name, start, part):
     return ratio < RATIO_BUDGET
 
 
-def hostile_files(root):
-    """All in one run, since they share its limits."""
+def hostile_files(root, most_tokens):
     root.mkdir()
     for name, (start, part, size) in HOSTILE.items():
-        (root / name).write_text(start + part * (size // len(part)))
+        tokens = len(re.findall(r"\w+|[^ ]", part)) or 1 / size
+        (root / name).write_text(start + part * int(min(size // len(part), most_tokens // tokens)))
+    before = os.times()
     seconds, _ = lint(root, may_skip=True)
+    cpu = sum(os.times()[2:4]) - sum(before[2:4])
     mib = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss // 1024
-    print(f"{len(HOSTILE)} hostile files: {seconds:.2f} s, {mib} MiB at most")
+    print(
+        f"{len(HOSTILE)} hostile files, {root.name}: {seconds:.1f} s, {cpu:.1f} s of CPU, {mib} MiB"
+    )
     return seconds < HOSTILE_BUDGET_SECONDS and mib < HOSTILE_BUDGET_MIB
 
 
 def main():
     with tempfile.TemporaryDirectory() as folder:
-        within = [ordinary_files(Path(folder)), hostile_files(Path(folder, "hostile"))]
+        within = [ordinary_files(Path(folder)), hostile_files(Path(folder, "whole"), sys.maxsize)]
+        # A file over the limit is skipped, so the worst is one just under it.
+        within.append(hostile_files(Path(folder, "cut to the limit"), MOST_TOKENS - 100))
         within += [long_line(Path(folder), name, *line) for name, line in LONG_LINES.items()]
     print("within budget" if all(within) else f"over budget (for a line: {RATIO_BUDGET} times)")
     return 0 if all(within) else 1

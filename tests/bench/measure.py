@@ -130,7 +130,7 @@ def subject(root):
 
 
 def main():
-    from hosttune.measure.window import CGROUPS_A_SECOND
+    from hosttune.advice.measure.window import CGROUPS_A_SECOND
     from tests.bench.figures import Figures
     from tests.engine_server import EngineServer
 

@@ -5,10 +5,10 @@ import statistics
 from contextlib import contextmanager
 
 from tests.vm.guest import CPUFREQ
-from tests.vm.hosts import CAP_KHZ, apply, capped, config
+from tests.vm.hosts import CAP_KHZ, apply, capped
 
+RUNS = 3
 CAPPED_CPUS = range(2, 8)
-JOBS = ("job-1", "job-2", "job-3", "job-4")
 PROFILE_FOLDER = "/etc/tuned/profiles/lab-caps"
 PROFILE = "[sysfs]\n" + "".join(
     f"{CPUFREQ}/policy{n}/scaling_max_freq={CAP_KHZ}\n" for n in CAPPED_CPUS
@@ -37,21 +37,16 @@ def tuned_holding_the_caps(guest):
         guest.sh(f"tuned-adm off; systemctl stop tuned; rm -r {PROFILE_FOLDER}", check=False)
 
 
-def compare(figures, guest, name, text, target, aim):
+def add_range(figures, name, ratios, target):
+    """The median is judged, so that one busy moment decides nothing."""
+    detail = f"{min(ratios):.2f} to {max(ratios):.2f} in {len(ratios)} runs"
+    figures.add(name, statistics.median(ratios), target, detail)
+
+
+def quiet_ratios(guest, text):
     guest.config(text)
     apply(guest)
     assert apply(guest) == [], "the pass is not quiet"
-    ours, theirs = medians(guest, "hosttune apply", "tuned-adm verify")
-    detail = f"the aim is {aim:g}; {ours:.2f} s against {theirs:.2f} s"
-    figures.add(f"quiet apply / tuned-adm verify, {name}", ours / theirs, target, detail)
-
-
-def quiet_pass(figures, guest):
-    with tuned_holding_the_caps(guest):
-        compare(figures, guest, "caps only", config("[0]", containers=False), target=0.7, aim=0.5)
-        for name in ("web", *JOBS):
-            guest.container(name)
-        name = "caps, five containers and two GPUs"
-        compare(figures, guest, name, config("[0]", gpus=True), target=1.5, aim=1)
-        assert [guest.container_cpus(name) for name in ("web", *JOBS)] == ["0-1", *["2-7"] * 4]
-        assert [guest.gpu(0), guest.gpu(1)] == [(400, True)] * 2
+    commands = ("hosttune apply", "tuned-adm verify")
+    timed = (medians(guest, *commands, rounds=2) for _ in range(RUNS))
+    return [ours / theirs for ours, theirs in timed]

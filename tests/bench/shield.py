@@ -1,7 +1,7 @@
 """An exclusive lane in the lab's guest: untuned, under hosttune, and under tuned."""
 
 import shlex
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from tests.bench.quiet_pass import medians
 from tests.vm.hosts import apply
@@ -24,7 +24,8 @@ look; sleep {SECONDS}; look
 TUNED_VARIABLES = "/etc/tuned/cpu-partitioning-variables.conf"
 
 
-class Reading(NamedTuple):
+@dataclass(frozen=True)
+class Reading:
     share: float  # of the lane's CPU time, in percent, that went to anything but the task
     wait: float  # the task's mean wait for a CPU, in microseconds
     threads: int

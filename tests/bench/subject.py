@@ -5,14 +5,14 @@ import sys
 
 from hosttune.cli import options
 from hosttune.cli.main import cli
-from hosttune.machine.live.docker import Engine
+from hosttune.machine.live.docker import Docker
 
 open_recording = options.open_machine
 
 
 def open_machine(_):
     machine = open_recording(os.environ["RECORDING"])
-    engine = Engine(machine.files, machine.units)
+    engine = Docker(machine.files, machine.units)
     engine.by_id = {}  # the recording holds no container of its own
     machine.containers = engine
     return machine

@@ -3,6 +3,8 @@
 import json
 import re
 import textwrap
+import time
+from dataclasses import replace
 from pathlib import Path
 
 from click.testing import CliRunner
@@ -11,13 +13,14 @@ from hosttune.cli.main import cli as group
 from hosttune.cpuset import CpuSet
 from hosttune.data.workstation import container, workstation
 from hosttune.machine import cgroups
-from hosttune.machine.live.docker import Engine
+from hosttune.machine.live.docker import Docker
 from hosttune.machine.ports import BOOT_ID_PATH, LEDGER_PATH, Unit
 from hosttune.machine.recorded import RecordedMachine
 from hosttune.machine.recorded.format import load_recording
 from hosttune.machine.sysfs import CPU, CPUFREQ
 
-ROOT = Path(__file__).parents[2]
+FAST = Path(__file__).parent
+ROOT = FAST.parents[1]
 CAPTURES = ROOT.parent / "shared" / "machines"
 CAPTURE_NAMES = [
     "arm-dgx-gb10",
@@ -85,7 +88,7 @@ class Box:
         """Its containers are those of the server that DOCKER_HOST names."""
         self.replace(containers=[])
         machine = self.machine()
-        machine.containers = Engine(machine.files, machine.units)
+        machine.containers = Docker(machine.files, machine.units)
         machine.containers.by_id = {}  # so that the recording can still be saved
         return machine
 
@@ -93,7 +96,7 @@ class Box:
         self.path.write_bytes(recording.dump())
 
     def replace(self, **sections):
-        self.save(self.recording()._replace(**sections))
+        self.save(replace(self.recording(), **sections))
 
     def put(self, files):
         """A text of None removes the file."""
@@ -106,12 +109,14 @@ class Box:
     def set_online(self, cpus):
         self.put({f"{CPU}/online": cpus})
 
-    def start(self, name, image="busybox", labels=None, cpus="", **fields):
+    def start(self, name, image="busybox", labels=None, cpus="", age=None, **fields):
         """Creates a container, in place of any that has the name."""
+        if age is not None:
+            fields["created"] = time.time() - age
         old = {item.name: item for item in self.recording().containers}
-        new = container(name, image, labels)._replace(cpus=CpuSet.parse_or_empty(cpus), **fields)
+        new = replace(container(name, image, labels), cpus=CpuSet.parse_or_empty(cpus), **fields)
         if name in old:
-            new = new._replace(id=container(old[name].id, "").id)
+            new = replace(new, id=container(old[name].id, "").id)
         self.replace(containers=[*(old | {name: new}).values()])
 
     def remove(self, name):
@@ -134,8 +139,8 @@ class Box:
     def mask(self, name):
         """It runs on, in the cgroup that it has."""
         recording = self.recording()
-        masked = recording.units[name]._replace(load_state="masked")
-        self.save(recording._replace(units=recording.units | {name: masked}))
+        masked = replace(recording.units[name], load_state="masked")
+        self.save(replace(recording, units=recording.units | {name: masked}))
 
     def remove_unit(self, name):
         self.replace(units={n: unit for n, unit in self.recording().units.items() if n != name})
@@ -156,7 +161,7 @@ class Box:
         """Its containers run on, as with live-restore."""
         recording = self.recording()
         self._away = recording.containers
-        self.save(recording._replace(files=recording.with_cgroups(), containers=None))
+        self.save(replace(recording, files=recording.with_cgroups(), containers=None))
 
     def start_docker(self):
         self.replace(containers=self._away)
@@ -206,4 +211,4 @@ class Box:
         """Everything in the recording but hosttune's own state."""
         recording = self.recording()
         files = {path: text for path, text in recording.files.items() if "/hosttune/" not in path}
-        return recording._replace(files=files)
+        return replace(recording, files=files)

@@ -50,8 +50,8 @@ def _gguf_value(value):
     return kind, struct.pack(code, value)
 
 
-def gguf(architecture="llama", settings=None, general=None, last_offset=0):
-    """Only the header, of a model like dense(12) with one tensor."""
+def gguf(architecture="llama", settings=None, general=None, last_offset=0, tensors=1):
+    """Only the header, of a model like dense(12) with one tensor or none."""
     own = {
         "block_count": 12,
         "context_length": 8192,
@@ -65,11 +65,12 @@ def gguf(architecture="llama", settings=None, general=None, last_offset=0):
         **{f"{architecture}.{name}": value for name, value in own.items()},
         **(general or {}),
     }
-    data = b"GGUF" + struct.pack("<IQQ", 3, 1, len(values))
+    data = b"GGUF" + struct.pack("<IQQ", 3, tensors, len(values))
     for name, value in values.items():
         kind, item = _gguf_value(value)
         data += gguf_string(name) + struct.pack("<I", kind) + item
-    return data + gguf_string("output.weight") + struct.pack("<IQQIQ", 2, 32, 32, 0, last_offset)
+    tensor = gguf_string("output.weight") + struct.pack("<IQQIQ", 2, 32, 32, 0, last_offset)
+    return data + tensor * tensors
 
 
 def save_sparse(path, header, size):

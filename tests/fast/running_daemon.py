@@ -3,7 +3,7 @@
 import queue
 import threading
 
-from hosttune.engine import daemon
+from hosttune.daemon import loop as daemon
 
 
 class RunningDaemon:

@@ -3,7 +3,7 @@
 Each shape is a list of cores. The files follow the kernel's Documentation/ABI for sysfs.
 """
 
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from hosttune.cpuset import CpuSet
 from hosttune.machine.ports import Unit
@@ -12,7 +12,8 @@ from hosttune.machine.sysfs import CPU, CPUFREQ, EFFICIENCY_CPUS, INTEL_PSTATE, 
 from tests.fast.machines import driver_files
 
 
-class Core(NamedTuple):
+@dataclass(frozen=True)
+class Core:
     cpus: tuple[int, ...]
     socket: int = 0
     node: int = 0

@@ -1,12 +1,12 @@
 """The vendors' cpufreq drivers, and the emulated registers that they write."""
 
 import platform
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import pytest
 
 from tests.vm import firmware
-from tests.vm.guest import PEAK_KHZ
+from tests.vm.guest import PEAK_KHZ, SUITE
 
 EPP, PASSIVE, ACPI = "amd-pstate-epp", "amd-pstate", "acpi-cpufreq"
 REAL_DRIVERS = (EPP, PASSIVE, ACPI)
@@ -16,9 +16,13 @@ PREFERENCES = {"performance": 0, "balance_performance": 128, "balance_power": 19
 needs_firmware = pytest.mark.skipif(
     platform.machine() != "x86_64", reason="the vendors' drivers bind only in an x86-64 guest"
 )
+needs_amd_modes = pytest.mark.skipif(
+    SUITE == "bookworm", reason="Linux 6.1 has no amd-pstate-epp, and sets amd-pstate only at boot"
+)
 
 
-class Registers(NamedTuple):
+@dataclass(frozen=True)
+class Registers:
     """One CPU's. amd-pstate writes the first four, and acpi-cpufreq writes the step."""
 
     max: int

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 LAB = Path(__file__).with_name("lab")
 PROJECT = Path(__file__).parents[2]
+SUITE = os.environ.get("LAB_SUITE") or "trixie"
 CONFIG = "/etc/hosttune/hosttune.yaml"
 CPUFREQ = "/sys/devices/system/cpu/cpufreq"
 PODMAN_HOST = "unix:///run/podman/podman.sock"
@@ -44,6 +45,9 @@ fi
 for cgroup in $cgroups/lab-*/; do
   [[ $cgroup == *.slice/ ]] || {{ echo 1 >"$cgroup/cgroup.kill"; sleep 0.5; rmdir "$cgroup"; }}
 done
+for cgroup in $cgroups/system.slice/hosttune*.slice; do  # Docker's cgroupfs driver leaves these
+  rmdir "$cgroup" || true
+done
 # The shield reaches too far to be undone by hand. Its tests check that revert does it.
 ledger=/var/lib/hosttune/ledger.json
 if [[ -f $ledger && $(<$ledger) == *'"shield/'* ]]; then
@@ -76,6 +80,7 @@ settings=($control/{{hosttune,lab-}}*)
 if any "${{unit_files[@]}}" "${{settings[@]}}" $cgroups/hosttune* \
   /run/systemd/transient/@(hosttune|lab-)*; then
   # One after the other: a unit that goes with its slice can no longer be asked to stop.
+  systemctl stop 'lab-*.'{{service,scope,timer}}
   systemctl stop 'lab-*'
   systemctl stop 'hosttune*' || systemctl stop 'hosttune*'
   systemctl reset-failed

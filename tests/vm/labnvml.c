@@ -1,9 +1,11 @@
 /*
  * A stand-in for libnvidia-ml.so.1, so that the real pynvml binding runs without a GPU.
- * Two cards, 400-600 W. Each keeps its state in plain files under /dev/labgpu/<index>/:
+ * Two cards, 400-600 W and 180-3090 MHz. Each keeps its state in files under /dev/labgpu/<index>/:
  *   limit (mW), persistence (0|1), utilization (percent),
+ *   lock and lock_floor (the ends of the clock lock, MHz; 0 is none), which no call reads back,
+ *   demand (the MHz at which it would run unlocked), clock (MHz that it reports, lock or no lock),
  *   error (an NVML code for every call), hang (seconds).
- * As on real cards, a limit is lost when the last client leaves and persistence is off.
+ * As on real cards, a limit and a lock are lost when the last client leaves and persistence is off.
  * The files are under /dev so that a unit's sandbox treats them as it treats /dev/nvidia*.
  */
 #include <stdio.h>
@@ -11,8 +13,10 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-enum { OK = 0, INVALID_ARGUMENT = 2, NO_PERMISSION = 4, NOT_FOUND = 6 };
+enum { OK = 0, INVALID_ARGUMENT = 2, NO_PERMISSION = 4, NOT_FOUND = 6, INSUFFICIENT_SIZE = 7 };
 enum { CARDS = 2, FLOOR_MW = 400000, DEFAULT_MW = 600000 };
+enum { LOWEST_MHZ = 180, BUSY_MHZ = 2400, HIGHEST_MHZ = 3090, STEP_MHZ = 15, MEMORY_MHZ = 14001 };
+enum { MEMORY_CLOCK = 2 };
 
 typedef struct { unsigned index; } card;
 typedef struct { char legacy[16]; unsigned domain, bus, device, id, subsystem; char bus_id[32]; } pci;
@@ -83,12 +87,20 @@ int nvmlDeviceGetUUID(card *c, char *out, unsigned size) { uuid(c, out, size); r
 int nvmlDeviceGetTemperature(card *c, int sensor, unsigned *out) { *out = 60; return health(c); }
 int nvmlDeviceSetPersistenceMode(card *c, unsigned on) { return health(c) ?: put(c, "persistence", on); }
 
+static int put_lock(card *c, unsigned low, unsigned high)
+{
+	return put(c, "lock_floor", low) ?: put(c, "lock", high);
+}
+
 int nvmlShutdown(void)
 {
 	if (--clients == 0)
 		for (card *c = cards; c < cards + CARDS; c++)
-			if (!get(c, "persistence", 0))
+			if (!get(c, "persistence", 0)) {
 				put(c, "limit", DEFAULT_MW);
+				if (get(c, "lock", 0))
+					put_lock(c, 0, 0);
+			}
 	return OK;
 }
 
@@ -154,4 +166,58 @@ int nvmlDeviceSetPowerManagementLimit(card *c, unsigned mw)
 	if (mw < FLOOR_MW || mw > DEFAULT_MW)
 		return INVALID_ARGUMENT;
 	return health(c) ?: put(c, "limit", mw);
+}
+
+int nvmlDeviceGetClockInfo(card *c, unsigned type, unsigned *out)
+{
+	unsigned demand = get(c, "demand", BUSY_MHZ), lock = get(c, "lock", 0);
+
+	if (type == MEMORY_CLOCK)
+		*out = MEMORY_MHZ;
+	else
+		*out = get(c, "clock", 0) ?: (lock && lock < demand ? lock : demand);
+	return health(c);
+}
+
+int nvmlDeviceGetMaxClockInfo(card *c, unsigned type, unsigned *out)
+{
+	*out = type == MEMORY_CLOCK ? MEMORY_MHZ : HIGHEST_MHZ;
+	return health(c);
+}
+
+/* The highest comes first. A caller with too little room is told how much it needs. */
+static int list_clocks(unsigned low, unsigned high, unsigned *count, unsigned *out)
+{
+	unsigned room = *count;
+
+	*count = (high - low) / STEP_MHZ + 1;
+	if (room < *count)
+		return INSUFFICIENT_SIZE;
+	for (unsigned n = 0; n < *count; n++)
+		out[n] = high - n * STEP_MHZ;
+	return OK;
+}
+
+int nvmlDeviceGetSupportedMemoryClocks(card *c, unsigned *count, unsigned *out)
+{
+	return health(c) ?: list_clocks(MEMORY_MHZ, MEMORY_MHZ, count, out);
+}
+
+int nvmlDeviceGetSupportedGraphicsClocks(card *c, unsigned memory, unsigned *count, unsigned *out)
+{
+	if (memory != MEMORY_MHZ)
+		return NOT_FOUND;
+	return health(c) ?: list_clocks(LOWEST_MHZ, HIGHEST_MHZ, count, out);
+}
+
+int nvmlDeviceSetGpuLockedClocks(card *c, unsigned low, unsigned high)
+{
+	if (low > high || high < LOWEST_MHZ || high > HIGHEST_MHZ)
+		return INVALID_ARGUMENT;
+	return health(c) ?: put_lock(c, low, high);
+}
+
+int nvmlDeviceResetGpuLockedClocks(card *c)
+{
+	return health(c) ?: put_lock(c, 0, 0);
 }

@@ -8,7 +8,7 @@ import pytest
 from hosttune.machine.recorded import RecordedMachine
 from hosttune.machine.recorded.format import load_recording
 from tests import contract
-from tests.vm.drivers import ACPI, EPP, PASSIVE, needs_firmware
+from tests.vm.drivers import ACPI, EPP, PASSIVE, needs_amd_modes, needs_firmware
 from tests.vm.hosts import PYTHON
 
 
@@ -45,8 +45,8 @@ def test_a_frequency_table(guest, tmp_path):
 @pytest.mark.parametrize(
     ("driver", "caps", "modes"),
     [
-        (EPP, "range", "preferences"),
-        (PASSIVE, "range", "governors"),
+        pytest.param(EPP, "range", "preferences", marks=needs_amd_modes),
+        pytest.param(PASSIVE, "range", "governors", marks=needs_amd_modes),
         (ACPI, "table-below-peak", "governors"),
     ],
 )

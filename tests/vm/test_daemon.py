@@ -162,12 +162,17 @@ def test_bad_configs_a_kill_and_a_pause(guest, daemon):
     guest.sh(f"rm {CONFIG}")
     daemon.settle()
     guest.config(config("0-1")[: config("0-1").index("GHz")])
-    guest.sh(RIVAL)
     daemon.settle()
-    missing, halved = daemon.news()
-    assert "does not exist" in missing
-    assert "has no unit" in halved
-    assert (guest.container_cpus("job"), guest.caps()) == ("0-1", capped(*range(2, 8)))
+    daemon.heals()
+    *refusals, healed = daemon.news()
+    # Each refusal is one line of the history, and then its problem with the fix.
+    assert ["the last accepted one stays in force" in line for line in refusals] == [
+        True,
+        False,
+    ] * 2
+    assert "does not exist" in refusals[1]
+    assert "has no unit" in refusals[3]
+    assert (healed, guest.caps()) == (HEALED, capped(*range(2, 8)))
     assert "refused" in daemon.show("StatusText")
     assert 'exit_code{runner="daemon"} 2.0' in guest.read("/var/lib/hosttune/hosttune.prom")
 

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from hosttune.doctor.checks import CHECKS
+from hosttune.advice.doctor.checks import CHECKS
 from hosttune.install.unit_files import TIMER, UNITS, render_unit
 from tests.vm.guest import CONFIG
 from tests.vm.hosts import LEGACY_GPU

@@ -16,7 +16,7 @@ from tests.vm.drivers import (
     registers,
 )
 from tests.vm.firmware import LOWEST, NOMINAL
-from tests.vm.guest import ALL_CPUS, CONFIG, CPUFREQ
+from tests.vm.guest import CONFIG, CPUFREQ
 from tests.vm.hosts import apply, set_online, unit_property
 
 pytestmark = needs_firmware
@@ -78,7 +78,7 @@ def test_labdriver_goes_from_any_driver_to_any_other(guest):
 
 @pytest.mark.parametrize("driver", REAL_DRIVERS)
 def test_the_main_job(guest, driver):
-    """A host that was tuned by hand is adopted, healed by the timer, and released."""
+    """A host that was tuned by hand is adopted, healed by the timer, and reverted."""
     tuned_by_hand = ceilings_with(driver, range(4, 8))
     guest.container("gitlab-runner", "--cpuset-cpus=4-7")
     guest.sh(
@@ -109,9 +109,10 @@ def test_the_main_job(guest, driver):
     healed = "cpus 4-7: max_frequency uncapped -> 3.4 GHz (lane ci, drift)"
     guest.becomes(lambda: guest.journal(SERVICE)[logged:], [healed])
 
+    # The first pass found the pin, and no cap.
     guest.hosttune("revert")
     guest.becomes(lambda: ceilings(guest, driver), ceilings_with(driver, ()))
-    assert guest.container_cpus("gitlab-runner") == ALL_CPUS
+    assert guest.container_cpus("gitlab-runner") == "4-7"
 
 
 @pytest.mark.parametrize("driver", REAL_DRIVERS)

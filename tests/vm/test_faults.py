@@ -5,16 +5,17 @@ from tests.vm.hosts import PYTHON, apply, capped, config, set_gpu, unit_property
 KILLED_PASS = """
 import os, signal, sys
 from hosttune.cli.main import cli
-from hosttune.engine.apply import Pass
+from hosttune.engine.writer import Writer
 
-run_phase = Pass._run_phase
+write_phase = Writer.write_phase
 
-def dying(self, survey, phase):
-    run_phase(self, survey, phase)
+def dying(self, survey, phase, earlier):
+    outcomes = write_phase(self, survey, phase, earlier)
     if phase.name == sys.argv[1]:
         os.kill(os.getpid(), signal.SIGKILL)
+    return outcomes
 
-Pass._run_phase = dying
+Writer.write_phase = dying
 cli(["apply"])
 """
 
@@ -29,7 +30,7 @@ def test_docker_stopped(guest):
     assert "Docker is not running" in log
     assert "deferred: container job of lane ci was not moved off them" in log
     assert unit_property(guest, "docker.service", "ActiveState") == "inactive"
-    assert guest.caps() == capped(*range(8))
+    assert guest.caps() == capped(*range(2, 8))
 
     guest.sh("systemctl start docker.service")
     apply(guest)

@@ -17,11 +17,11 @@ def test_system_slice_is_pinned_around_another_lanes_tenants(guest):
     apply(guest)
     guest.sh("systemctl start lab-db.service")
     assert guest.container_cpus("web") == guest.unit_cpus("lab-db.service") == "0-1"
-    assert guest.unit_cpus("system.slice") == ALL_CPUS
-    assert guest.unit_cpus("docker.service") == guest.unit_cpus("dbus.service") == "2-7"
+    assert guest.unit_cpus("system.slice") == guest.unit_cpus("docker.service") == ALL_CPUS
+    assert guest.unit_cpus("dbus.service") == "2-7"
     assert apply(guest) == []
     guest.hosttune("revert")
-    assert guest.unit_cpus("docker.service") == ALL_CPUS
+    assert guest.unit_cpus("dbus.service") == ALL_CPUS
 
 
 def test_a_renamed_lane_keeps_its_jobs_in_place_and_capped(guest):
@@ -32,15 +32,15 @@ def test_a_renamed_lane_keeps_its_jobs_in_place_and_capped(guest):
     guest.config(config("[3]").replace("  ci:", "  builds:"))
 
     assert "stays where it is until it empties" in "\n".join(apply(guest, code=3))
-    assert (guest.unit_cpus("lab-job.service"), guest.container_cpus("job")) == ("2-7", "0-5")
-    assert guest.caps() == capped(*range(8))
+    assert guest.unit_cpus("lab-job.service") == guest.container_cpus("job") == "2-7"
+    assert guest.caps() == capped(*range(2, 8))
 
     guest.sh("systemctl stop lab-job.service docker.service")
-    guest.config(config("[0]").replace("  ci:", "  third:"))
+    guest.config(config("[3]").replace("  ci:", "  third:"))
     log = "\n".join(apply(guest, code=3))
     assert "container job of lane third was not moved off them" in log
     assert "unit hosttune-ci.slice" in log and "until it empties" not in log
-    assert guest.caps() == capped(*range(8))
+    assert guest.caps() == capped(*range(2, 8))
 
 
 def test_install_shows_its_changes_and_another_config_is_warned_of(guest):

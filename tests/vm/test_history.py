@@ -9,7 +9,7 @@ from tests.vm.hosts import PYTHON, capped, set_cap
 DAEMON, SERVICE, EARLY = "hosttune-daemon.service", "hosttune.service", "hosttune-early.service"
 AS_TESTER = "setpriv --reset-env --init-groups --reuid tester --regid tester"
 FORGERY = """
-from hosttune.engine.entries import Event, to_fields
+from hosttune.engine.journal_fields import Event, to_fields
 from hosttune.machine.live import LiveMachine
 for setting in ("max_frequency", ""):
     fields = to_fields(Event("forged", setting=setting, lane="ci", cause="drift"))
@@ -39,7 +39,7 @@ def test_every_change_is_in_the_history_once_with_who_made_it(guest):
     guest.becomes(lambda: guest.caps()[7], 4_200_000)
     guest.sh(f"systemctl stop {DAEMON}")
     guest.config(config(4.5))
-    guest.sh(f"systemctl start {EARLY}")
+    guest.sh(f"chmod 600 {CONFIG}; systemctl start {EARLY}")
     guest.service("lab-job.service")
     set_cap(guest, 5_000_000, 7)
     guest.sh(f"systemctl start {SERVICE}")

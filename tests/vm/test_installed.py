@@ -6,8 +6,41 @@ from tests.vm.guest import ALL_CPUS, CONFIG, CPUFREQ
 from tests.vm.hosts import LEGACY_GPU, capped, config, hurry_the_timer, unit_property
 
 SERVICE, DAEMON, TIMER = "hosttune.service", "hosttune-daemon.service", "hosttune.timer"
-UNITS = (SERVICE, DAEMON, "hosttune-early.service")
-FIRST_CPUS = ["sh", "-c", "grep Cpus_allowed_list /proc/self/status; exec sleep inf"]
+EARLY = "hosttune-early.service"
+# A tenant's first instructions print its CPUs and the first card's limit.
+FIRST_LOOK = """\
+while read -r name value; do
+  [ "$name" != Cpus_allowed_list: ] || cpus=$value
+done </proc/self/status
+limit=none
+[ ! -s /dev/labgpu/0/limit ] || read -r limit </dev/labgpu/0/limit
+echo "$cpus $limit"
+exec sleep inf
+"""
+BUILD_UNIT = """\
+[Service]
+ExecStart=sh /etc/hosttune/first-look
+StandardOutput=truncate:/run/hosttune-first-look
+[Install]
+WantedBy=multi-user.target
+"""
+# Takes the cpufreq driver away, and puts the second card on a frozen disk. A write to that disk
+# cannot be interrupted or killed, like a call to a card that hangs.
+BAD_DRIVERS_UNIT = """\
+[Unit]
+DefaultDependencies=no
+After=sysinit.target
+Before=hosttune-early.service
+[Service]
+Type=oneshot
+ExecStart=rmmod labfreq
+ExecStart=modprobe loop
+ExecStart=mount --mkdir -t ext4 -o loop /etc/hosttune/disk /dev/labgpu/1
+ExecStart=sh -c 'echo 1 >/dev/labgpu/1/persistence'
+ExecStart=fsfreeze --freeze /dev/labgpu/1
+[Install]
+WantedBy=multi-user.target
+"""
 
 
 def state(guest):
@@ -21,12 +54,14 @@ def state(guest):
     )
 
 
-def test_install_edit_reboot_and_uninstall(guest):
-    guest.write(
-        "/etc/systemd/system/lab-build.service",
-        "[Service]\nExecStart=sleep inf\n[Install]\nWantedBy=multi-user.target\n",
-    )
+def start_the_service(guest):
+    guest.write("/etc/hosttune/first-look", FIRST_LOOK)
+    guest.write("/etc/systemd/system/lab-build.service", BUILD_UNIT)
     guest.sh("systemctl enable --root=/ lab-build.service; systemctl start lab-build.service")
+
+
+def test_install_edit_reboot_and_uninstall(guest):
+    start_the_service(guest)
     guest.container("web", "--restart=always", *LEGACY_GPU)
     guest.container("job", "--restart=always")
     guest.config(config("[0]", units=True, gpus=True))
@@ -37,8 +72,9 @@ def test_install_edit_reboot_and_uninstall(guest):
     assert not [line for line in guest.journal("init.scope") if "Reloading" in line]
     assert unit_property(guest, SERVICE, "NeedDaemonReload") == "no"
     guest.hosttune("check")
+    in_the_lane = ("--cgroup-parent=hosttune-ci.slice", "--volume=/dev/labgpu:/dev/labgpu")
     guest.container(
-        "member", "--restart=always", "--cgroup-parent=hosttune-ci.slice", command=FIRST_CPUS
+        "member", "--restart=always", *LEGACY_GPU, *in_the_lane, command=("sh", "-c", FIRST_LOOK)
     )
 
     guest.config(config("0-1", units=True, gpus=True))
@@ -51,7 +87,10 @@ def test_install_edit_reboot_and_uninstall(guest):
     assert guest.read(f"{CPUFREQ}/policy0/scaling_driver") == "labfreq\n"
     guest.until(lambda: unit_property(guest, DAEMON, "ActiveState") == "active", timeout=180)
     assert state(guest) == moved
-    guest.becomes(lambda: guest.sh("docker logs member").stdout.split()[1::2], ["2-7", "4-7"])
+    first_looks = ["2-7 400000", "4-7 400000"]
+    guest.becomes(lambda: guest.sh("docker logs member").stdout.splitlines(), first_looks)
+    assert guest.read("/run/hosttune-first-look") == "4-7 400000\n"
+    assert "ordering cycle" not in guest.sh("journalctl --boot --output=cat _PID=1").stdout
     assert guest.sh("systemctl list-units --failed --no-legend 'hosttune*'").stdout == ""
     warnings = "journalctl --quiet --boot --priority=warning --output=cat --identifier=hosttune"
     assert guest.sh(warnings).stdout == ""
@@ -66,6 +105,32 @@ def test_install_edit_reboot_and_uninstall(guest):
     assert state(guest) == (capped(), *[ALL_CPUS] * 3, (600, False), (600, False))
     assert guest.container_cpus("member") == ALL_CPUS
     assert guest.sh("find /etc/systemd/system -name 'hosttune*'").stdout == ""
+
+
+def test_a_hung_card_and_a_late_cpufreq_driver_cost_the_boot_neither_its_pins_nor_long(guest):
+    start_the_service(guest)
+    guest.config(config("0-1", containers=False, units=True, gpus=True))
+    guest.hosttune("install")
+    guest.write("/etc/systemd/system/lab-bad-drivers.service", BAD_DRIVERS_UNIT)
+    guest.sh(
+        "truncate --size 4M /etc/hosttune/disk; busybox mke2fs -F /etc/hosttune/disk\n"
+        "systemctl enable --root=/ lab-bad-drivers.service"
+    )
+    try:
+        guest.reboot()
+        assert guest.read("/run/hosttune-first-look") == "4-7 400000\n"
+        assert unit_property(guest, EARLY, "Result") == "success"
+        stuck = guest.sh(f"ps -eL -o state=,unit:40= | grep {EARLY}").stdout.split()[::2]
+        assert "D" in stuck
+        # From the write to the healthy card, which is made beside the one that hangs.
+        written = float(guest.sh("stat --format %.3Y /dev/labgpu/0/limit").stdout)
+        started = float(guest.sh("stat --format %.3W /run/hosttune-first-look").stdout)
+        assert 5 < started - written < 20
+
+        guest.sh("labdriver labfreq")
+        guest.becomes(guest.caps, capped(*range(4, 8)), timeout=120)
+    finally:
+        guest.sh("fsfreeze --unfreeze /dev/labgpu/1; umount --lazy /dev/labgpu/1", check=False)
 
 
 def test_the_timer_heals_with_one_line_and_goes_on_in_silence(guest):

@@ -1,9 +1,19 @@
 """The other guest tests rest on these facts about the lab."""
 
 from tests.vm.drivers import EPP, needs_firmware
-from tests.vm.guest import ALL_CPUS, CPUFREQ, PEAK_KHZ
+from tests.vm.guest import ALL_CPUS, CPUFREQ, PEAK_KHZ, PROJECT, lab
 
 UNCAPPED = dict.fromkeys(range(8), PEAK_KHZ)
+OTHER_RELEASE = """\
+[build-system]
+requires = ["hatchling"]
+build-backend = "hatchling.build"
+
+[project]
+name = "hosttune"
+version = "0.0.1"
+dependencies = ["iniconfig"]
+"""
 
 
 def test_the_guest_has_two_nodes_of_two_cores_and_hosttune(guest):
@@ -12,6 +22,21 @@ def test_the_guest_has_two_nodes_of_two_cores_and_hosttune(guest):
     )
     assert topology.stdout.split() == ["0-3", "4-7", "0-1", "2-3", "4-5", "6-7"]
     assert "hosttune" in guest.hosttune("--version", user="tester").stdout
+
+
+def test_an_install_brings_the_dependencies_of_its_own_source(guest, tmp_path):
+    def packages():
+        return {*guest.sh("ls /opt/hosttune/lib/*/site-packages").stdout.split()}
+
+    (tmp_path / "pyproject.toml").write_text(OTHER_RELEASE)
+    (tmp_path / "hosttune").mkdir()
+    (tmp_path / "hosttune/__init__.py").touch()
+    try:
+        lab("install", tmp_path)
+        assert packages() & {"iniconfig", "click"} == {"iniconfig"}
+    finally:
+        lab("install", PROJECT)
+    assert packages() & {"iniconfig", "click"} == {"click"}
 
 
 def test_a_reset_undoes_caps_pins_and_limits(guest):

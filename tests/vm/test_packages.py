@@ -209,7 +209,7 @@ def test_the_units_score_what_the_manual_says_and_are_taken_back_from_a_venv(hos
     services = [EARLY, SERVICE, DAEMON]
     report = host.sh(f"systemd-analyze security {' '.join(services)}").stdout
     measured = dict(re.findall(r"exposure level for (\S+): (\d+\.\d)", report))
-    manual = (PROJECT / "docs/units.md").read_text()
+    manual = (PROJECT / "docs/service.md").read_text()
     assert sorted(measured) == sorted(services)
     assert dict(re.findall(r"^\| `(\S+)` \| (\d+\.\d) ", manual, re.MULTILINE)) == measured
 

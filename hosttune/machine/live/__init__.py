@@ -1,18 +1,19 @@
-"""The machine that hosttune runs on. A port is imported when it is first used."""
+"""The machine that hosttune runs on."""
 
+import threading
 import time
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
 from functools import cached_property
-from typing import TYPE_CHECKING
 
+from hosttune.machine.live.configs import LiveConfigs
+from hosttune.machine.live.docker import Docker
+from hosttune.machine.live.fanotify import Fanotify
 from hosttune.machine.live.files import LiveFiles, LiveState
-from hosttune.machine.ports import Containers, Resctrl, Tasks, Watcher
-
-if TYPE_CHECKING:
-    from hosttune.machine.history import Configs, Journal
-    from hosttune.machine.live.nvml import Nvml
-    from hosttune.machine.live.systemd import Systemd
+from hosttune.machine.live.journal import LiveJournal
+from hosttune.machine.live.nvml import Nvml
+from hosttune.machine.live.resctrl import LiveResctrl
+from hosttune.machine.live.systemd import Systemd
+from hosttune.machine.live.tasks import LiveTasks
+from hosttune.machine.ports import Containers, Watcher
 
 
 class LiveClock:
@@ -34,70 +35,22 @@ class LiveMachine:
         self.files = LiveFiles()
         self.state = LiveState()
         self.clock = LiveClock()
+        self.units = Systemd()
+        self.tasks = LiveTasks()
+        self.resctrl = LiveResctrl()
+        self.journal = LiveJournal(self.files)
+        self.configs = LiveConfigs()
+        self.gpus = Nvml(self._is_writer)
 
-    @contextmanager
-    def lock_with_head_start(self, expects_gpus: bool) -> Iterator[None]:
-        """Takes the lock, and starts a pass's slow children while the pass is still being imported.
-
-        It may fork, so it is only for a process that has no threads.
-        """
-        with ExitStack() as stack:
-            if expects_gpus:
-                self.gpus.fork_ahead()
-                stack.callback(self.gpus.drop_unused_child)
-            stack.enter_context(self.state.lock())
-            # Only now, or another pass could change a pin after systemd has answered.
-            self.units.ask_ahead()
-            stack.callback(self.units.drop_unused_answer)
-            yield
-
-    @cached_property
-    def units(self) -> "Systemd":
-        from hosttune.machine.live.systemd import Systemd
-
-        return Systemd()
-
+    # These two open files as they are made, so a command that needs neither makes neither.
     @cached_property
     def containers(self) -> Containers:
-        from hosttune.machine.live.docker import Engine
-
-        return Engine(self.files, self.units)
-
-    @cached_property
-    def tasks(self) -> Tasks:
-        from hosttune.machine.live.tasks import LiveTasks
-
-        return LiveTasks()
-
-    @cached_property
-    def resctrl(self) -> Resctrl:
-        from hosttune.machine.live.resctrl import LiveResctrl
-
-        return LiveResctrl()
+        return Docker(self.files, self.units)
 
     @cached_property
     def watcher(self) -> Watcher:
-        from hosttune.machine.live.fanotify import Fanotify
-
         return Fanotify(self.files)
 
-    @cached_property
-    def journal(self) -> "Journal":
-        from hosttune.machine.live.journal import LiveJournal
-
-        return LiveJournal(self.files)
-
-    @cached_property
-    def configs(self) -> "Configs":
-        from hosttune.machine.live.configs import LiveConfigs
-
-        return LiveConfigs()
-
-    @cached_property
-    def gpus(self) -> "Nvml":
-        from threading import current_thread, main_thread
-
-        from hosttune.machine.live.nvml import Nvml
-
+    def _is_writer(self) -> bool:
         # A thread that reads temperatures beside a pass must not take the pass's locks on cards.
-        return Nvml(is_writer=lambda: self.state.locked and current_thread() is main_thread())
+        return self.state.locked and threading.current_thread() is threading.main_thread()

@@ -1,34 +1,30 @@
-"""The Docker Engine, or Podman's imitation of it."""
+"""Docker, or Podman's imitation of it."""
 
 import os
-import threading
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from hosttune.cpuset import CpuSet
 from hosttune.errors import Incomplete, NoAnswer
 from hosttune.machine import container_gpus
-from hosttune.machine.environment import ENVIRONMENT_FILE, variable_in
+from hosttune.machine.live.docker_api import BROKEN, Api, ErrorReply
 from hosttune.machine.ports import CPUS, Container, Files, Units, read_text
-
-if TYPE_CHECKING:
-    from hosttune.machine.live.engine_api import Api
+from hosttune.machine.unit_sources import ENVIRONMENT_FILE, variable_in
 
 DEADLINE_SECONDS = 20
-# After one missed deadline, an engine gets only this long to show that it is alive.
+# After one missed deadline, Docker gets only this long to show that it is alive.
 SECOND_CHANCE_SECONDS = 4
 
 _DOCKER_SOCKETS = ("/run/docker.sock", "/var/run/docker.sock")
 _EVENTS = ["create", "start", "restart", "update", "rename"]
 
 
-class Engine:
+class Docker:
     def __init__(self, files: Files, units: Units) -> None:
         self.files = files
         self.units = units
-        # A typed `revert` must reach the engine whose containers the units pinned.
+        # A typed `revert` must reach the Docker whose containers the units pinned.
         self.host = (
             os.environ.get("DOCKER_HOST")
             or variable_in(files.read(ENVIRONMENT_FILE), "DOCKER_HOST")
@@ -54,8 +50,6 @@ class Engine:
         return [_listed(item) for item in found if item.get("Names")]
 
     def inspect(self, container_id: str) -> Container | None:
-        from hosttune.machine.live.engine_api import ErrorReply
-
         with self._calling() as (api, seconds):
             try:
                 details = api.get(f"/containers/{container_id}/json", seconds)
@@ -109,19 +103,15 @@ class Engine:
             fix = f"start it, or set DOCKER_HOST to its socket in {ENVIRONMENT_FILE}"
             raise Incomplete(f"{self.name} is not running: {self.socket} does not exist", fix)
         if self.socket in _DOCKER_SOCKETS and not self.is_podman and self.units.available:
-            if not self._api:
-                _import_client_meanwhile()
             # Connecting while systemd holds the socket would start Docker.
             service, socket = self.units.show(["docker.service", "docker.socket"]).values()
-            if socket.active_state == "active" and service.active_state not in (
-                "active",
-                "reloading",
-            ):
+            is_up = service.active_state in ("active", "reloading")
+            if socket.active_state == "active" and not is_up:
                 raise Incomplete("Docker is not running", "`systemctl start docker` starts it")
 
     @contextmanager
-    def _calling(self, look_first: bool = False) -> Iterator[tuple["Api", float]]:
-        """Gives the deadline too. An engine that hangs costs a pass one, not one per container."""
+    def _calling(self, look_first: bool = False) -> Iterator[tuple[Api, float]]:
+        """Gives the deadline too. A Docker that hangs costs a pass one, not one per container."""
         if self._is_given_up:
             what = f"{self.name} has stopped answering, and is left alone for the rest of this pass"
             raise Incomplete(what)
@@ -141,11 +131,9 @@ class Engine:
         return bool(api and api.answers_ping(SECOND_CHANCE_SECONDS))
 
     @contextmanager
-    def _connected(self, seconds: float, look_first: bool) -> Iterator["Api"]:
+    def _connected(self, seconds: float, look_first: bool) -> Iterator[Api]:
         if look_first or not self._api:  # a lost connection may mean that it was stopped
             self._require_running()
-        from hosttune.machine.live.engine_api import BROKEN, Api, ErrorReply
-
         try:
             api = self._api = self._api or Api(self.socket, seconds)
             yield api
@@ -161,27 +149,18 @@ class Engine:
 
     def _cgroup(self, details: Mapping[str, Any]) -> str:
         """The container's own cgroup: its first process may have moved to one below."""
-        for line in read_text(self.files, f"/proc/{details['State'].get('Pid')}/cgroup").split(
-            "\n"
-        ):
+        pid = details["State"].get("Pid")
+        for line in read_text(self.files, f"/proc/{pid}/cgroup").split("\n"):
             parts = line.removeprefix("0::").split("/")
             own = next((n for n, part in enumerate(parts) if details["Id"] in part), None)
             if line.startswith("0::") and own:
-                crun_child = self.is_podman and parts[own + 1 : own + 2] == ["container"]
-                return "/".join(parts[: own + 1 + crun_child])
+                has_crun_child = self.is_podman and parts[own + 1 : own + 2] == ["container"]
+                return "/".join(parts[: own + 2] if has_crun_child else parts[: own + 1])
         # Where the host's processes can be seen, a missing one has just ended.
-        if details["State"].get("Pid") and "init.scope" not in read_text(
-            self.files, "/proc/1/cgroup"
-        ):
-            raise Incomplete(
-                "its process cannot be seen from here", "run as root on the host itself"
-            )
+        if pid and "init.scope" not in read_text(self.files, "/proc/1/cgroup"):
+            fix = "run as root on the host itself"
+            raise Incomplete("its process cannot be seen from here", fix)
         return ""
-
-
-def _import_client_meanwhile() -> None:
-    """The HTTP client takes about as long to import as systemd takes to answer."""
-    threading.Thread(target=import_module, args=["hosttune.machine.live.engine_api"]).start()
 
 
 def _listed(item: Mapping[str, Any]) -> Container:
@@ -210,6 +189,7 @@ def _inspected(details: Mapping[str, Any], cgroup: str, access: container_gpus.A
         cpus=CpuSet.parse_or_empty(host.get("CpusetCpus")),
         memory_nodes=CpuSet.parse_or_empty(host.get("CpusetMems")),
         cpu_quota=(host.get("NanoCpus") or 0) / 1e9 or quota,
+        is_plain_quota=bool(quota),
         gpus=access.gpus,
         legacy_gpu=access.is_legacy,
     )

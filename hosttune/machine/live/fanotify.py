@@ -121,9 +121,10 @@ class Fanotify:
 
     def _events(self) -> Iterator[tuple[int, int, int | None]]:
         """One at a time, since the kernel opens two descriptors for each event that is read."""
+        size = _EVENT.size + _PIDFD.size if self._has_pidfds else _EVENT.size
         for _ in range(min(MOST_EVENTS, self._queued())):
             try:
-                data = os.read(self._group, _EVENT.size + _PIDFD.size * self._has_pidfds)
+                data = os.read(self._group, size)
             except BlockingIOError:
                 return
             except OSError:

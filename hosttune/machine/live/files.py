@@ -2,8 +2,12 @@
 
 import fcntl
 import os
+import signal
+import stat
+import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from threading import get_ident
 
 from hosttune.errors import Incomplete, KernelRefusal, NeedsRoot
 from hosttune.ledger import LARGEST_BYTES
@@ -12,6 +16,8 @@ from hosttune.records import parse_json
 
 LOCK_PATH = f"{RUN_FOLDER}/lock"
 LOCK_WAIT_SECONDS = 45
+
+_ACL, _SELINUX_LABEL = "system.posix_acl_access", "security.selinux"
 
 
 class LiveFiles:
@@ -45,7 +51,11 @@ class LiveFiles:
 class LiveState:
     def __init__(self, root: str = "") -> None:
         self.root = root
-        self.locked = False
+        self._holder: int | None = None
+
+    @property
+    def locked(self) -> bool:
+        return self._holder is not None
 
     def read(self, path: str) -> bytes | None:
         try:
@@ -73,6 +83,10 @@ class LiveState:
 
     @contextmanager
     def lock(self) -> Iterator[None]:
+        """The thread that holds it may take it again."""
+        if self._holder == get_ident():
+            yield
+            return
         try:
             make_folder(self.root + RUN_FOLDER)
             # Root only: anyone who can open a file can hold a flock on it.
@@ -84,10 +98,11 @@ class LiveState:
             raise Incomplete(what, f"make {RUN_FOLDER} writable, with room for a file") from None
         try:
             _wait_for_lock(descriptor)
-            self.locked = True
+            self._holder = get_ident()
             yield
         finally:
-            self.locked = False
+            if self._holder == get_ident():  # not so for a thread that waited in vain
+                self._holder = None
             os.close(descriptor)
 
 
@@ -97,18 +112,37 @@ def read_json(path: str, largest_bytes: int) -> object:
         return parse_json(file.read(largest_bytes + 1), largest_bytes)
 
 
-def replace_file(path: str, data: bytes, mode: int = 0o644) -> None:
-    """Readers see the old bytes or the new, and no other file in the folder is touched."""
-    import tempfile
+def replace_file(path: str, data: bytes, mode: int | None = 0o644) -> None:
+    """Readers see the old bytes or the new, and no other file in the folder is touched.
 
+    A mode of None keeps the old file's owner, mode, ACL and SELinux label.
+    """
     descriptor, draft = tempfile.mkstemp(prefix=".hosttune-", dir=os.path.dirname(path))
     _fill_and_rename(descriptor, draft, path, data, mode)
 
 
-def _fill_and_rename(descriptor: int, draft: str, path: str, data: bytes, mode: int) -> None:
+def _copy_access(path: str, descriptor: int) -> None:
+    status = os.stat(path)
+    os.fchown(descriptor, status.st_uid, status.st_gid)
+    # An ACL that the folder hands down to new files could let more users in.
+    with suppress(OSError):
+        os.removexattr(descriptor, _ACL)
+    names: list[str] = []
+    with suppress(OSError):  # not every filesystem has attributes
+        names = os.listxattr(path)
+    for name in (_ACL, _SELINUX_LABEL):
+        if name in names:
+            os.setxattr(descriptor, name, os.getxattr(path, name))
+    os.fchmod(descriptor, stat.S_IMODE(status.st_mode))
+
+
+def _fill_and_rename(descriptor: int, draft: str, path: str, data: bytes, mode: int | None) -> None:
     try:
         with open(descriptor, "wb") as file:
-            os.fchmod(descriptor, mode)
+            if mode is None:
+                _copy_access(path, descriptor)
+            else:
+                os.fchmod(descriptor, mode)
             file.write(data)
             file.flush()
             os.fsync(descriptor)
@@ -129,7 +163,6 @@ def _wait_for_lock(descriptor: int) -> None:
     with suppress(BlockingIOError):
         fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
         return
-    import signal
 
     def give_up(*_: object) -> None:
         what = f"another pass has held {LOCK_PATH} for {LOCK_WAIT_SECONDS} s"

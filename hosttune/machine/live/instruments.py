@@ -13,14 +13,15 @@ from hosttune.machine.instruments import GpuWatch, Temperature, ThreadTime, Work
 from hosttune.machine.live import LiveClock
 from hosttune.machine.live.files import LiveFiles
 from hosttune.machine.live.nvml_watch import UsageWatch
-from hosttune.machine.sensors import cpu_temperatures
+from hosttune.machine.live.workload import supervised
+from hosttune.machine.thermometers import named_cpu_temperatures
 
 
 class LiveInstruments:
     files = LiveFiles()
 
     def temperatures(self) -> Sequence[Temperature]:
-        return cpu_temperatures(self.files)
+        return named_cpu_temperatures(self.files)
 
     def threads(self, pids: Collection[int]) -> Sequence[ThreadTime]:
         found: list[ThreadTime] = []
@@ -46,8 +47,6 @@ class LiveInstruments:
     def workload(
         self, words: Sequence[str], prepare: Callable[[], None], echo: Callable[[bytes], None]
     ) -> AbstractContextManager[Workload]:
-        from hosttune.machine.live.workload import supervised
-
         return supervised(words, prepare, echo)
 
     @contextmanager

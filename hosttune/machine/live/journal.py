@@ -9,8 +9,7 @@ from functools import cached_property
 
 from hosttune.errors import Incomplete
 from hosttune.ledger import Actor
-from hosttune.machine.history import Runner
-from hosttune.machine.ports import Files, read_number
+from hosttune.machine.ports import Files, Runner, read_number
 from hosttune.machine.processes import cgroup_of
 from hosttune.machine.stderr import stderr_is_journal
 

@@ -12,7 +12,6 @@ import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import partial
-from importlib import import_module
 from typing import Any, NoReturn
 
 Reply = dict[str, Any]
@@ -32,7 +31,7 @@ _REASONS = {
 class Session:
     def __init__(self, order: Mapping[str, Any], requests: Iterator[str]) -> None:
         sys.path[:] = order["path"]
-        import pynvml
+        import pynvml  # noqa: PLC0415 (only the order says where it lies)
 
         self.nvml = pynvml
         self.order = order
@@ -92,10 +91,24 @@ class Session:
             card["min_limit"], card["max_limit"] = limits
         with suppress(nvml.NVMLError):  # a failed sensor must not cost the card its limit
             card["celsius"] = nvml.nvmlDeviceGetTemperature(handle, nvml.NVML_TEMPERATURE_GPU)
+        with suppress(nvml.NVMLError):
+            card["clock"] = nvml.nvmlDeviceGetClockInfo(handle, nvml.NVML_CLOCK_GRAPHICS) * 1000
+        with suppress(nvml.NVMLError):
+            highest = nvml.nvmlDeviceGetMaxClockInfo(handle, nvml.NVML_CLOCK_GRAPHICS)
+            card["highest_clock"] = highest * 1000
+        card["lowest_clock"] = self.lowest_megahertz(handle) * 1000
         if self.order["memory"]:
             with suppress(nvml.NVMLError):  # a card that shares the host's RAM reports none
                 card["memory"] = nvml.nvmlDeviceGetMemoryInfo(handle).total
         return card
+
+    def lowest_megahertz(self, handle: object) -> int:
+        """0 where the driver does not say. It lists the core's clocks for each memory clock."""
+        with suppress(self.nvml.NVMLError):
+            if of_memory := self.nvml.nvmlDeviceGetSupportedMemoryClocks(handle):
+                of_core = self.nvml.nvmlDeviceGetSupportedGraphicsClocks(handle, min(of_memory))
+                return int(min(of_core, default=0))
+        return 0
 
     def usage(self, number: int, with_pids: bool) -> Reply:
         nvml = self.nvml
@@ -127,8 +140,16 @@ class Session:
         for setting, value in settings:
             if setting == "persistence":
                 self.nvml.nvmlDeviceSetPersistenceMode(handle, value)
-            else:
+            elif setting == "power_limit":
                 self.nvml.nvmlDeviceSetPowerManagementLimit(handle, value)
+            elif setting == "max_clock" and value:
+                # A higher minimum would keep an idle card fast and hungry.
+                lowest = self.lowest_megahertz(handle)
+                self.nvml.nvmlDeviceSetGpuLockedClocks(handle, lowest, value // 1000)
+            elif setting == "max_clock":
+                self.nvml.nvmlDeviceResetGpuLockedClocks(handle)
+            else:
+                raise ValueError(f"a card has no setting {setting}")
         return {}
 
     @contextmanager
@@ -191,23 +212,14 @@ def _send(reply: Reply) -> None:
         print(json.dumps(reply), file=output)
 
 
-def _close_inherited_files() -> None:
-    """A child that is stuck in the driver would keep them open, with any lock that is on them."""
-    with suppress(OSError):
-        os.closerange(3, max(map(int, os.listdir("/proc/self/fd"))) + 1)
-
-
-def main(has_path: bool) -> NoReturn:
-    """A forked child has hosttune's `sys.path` already. Any other gets it with its order."""
-    _close_inherited_files()
-    if has_path:
-        import_module("pynvml")
+def main() -> NoReturn:
     # Nobody listens to the end of a watch.
     with open(0, encoding="ascii") as requests, suppress(BrokenPipeError):
         if order := next(requests, ""):
             _send(Session(json.loads(order), requests).run())
+    os.closerange(1, 3)  # a thread that is stuck in the driver would keep the pipes open
     os._exit(0)  # without running the library's destructors beside a hung call
 
 
 if __name__ == "__main__":
-    main(has_path=False)
+    main()

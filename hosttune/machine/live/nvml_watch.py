@@ -5,13 +5,13 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from hosttune.machine.instruments import GpuUsage
+from hosttune.machine.live.child import Replies
 from hosttune.machine.live.nvml import COMMAND, REPLY_SECONDS, order
-from hosttune.machine.live.replies import Replies
 
 SAMPLE_SECONDS = 2
 
 # Killed children that the driver still holds. A new one would only queue up behind them.
-_stuck: "list[subprocess.Popen[bytes]]" = []
+_stuck: list[subprocess.Popen[bytes]] = []
 
 
 class UsageWatch:

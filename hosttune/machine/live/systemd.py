@@ -1,52 +1,35 @@
 """systemd, through its own command-line tools."""
 
 import os
-import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
 from hosttune.cpuset import CpuSet
 from hosttune.errors import Incomplete, NoAnswer
-from hosttune.machine.live.child import Child, spawn
+from hosttune.machine.live.child import run
+from hosttune.machine.live.files import LiveFiles
+from hosttune.machine.own_files import PROPERTIES, OwnFiles, runtime_drop_ins
 from hosttune.machine.ports import CPUS, MEMORY_NODES, Unit
+from hosttune.machine.unit_sources import UnitSources
 from hosttune.records import LARGEST_NUMBER
 
 DEADLINE_SECONDS = 20
-# A slow GPU can hold a pass up for long, and an answer from before that is too old to act on.
-FRESH_SECONDS = 3
-# With more pins than this, most are strangers', which a quiet pass need not ask about.
-MOST_ASKED_AHEAD = 16
-RUNTIME_DROP_INS = "/run/systemd/system.control"
 
 _SYSTEMCTL = ("systemctl", "--no-pager", "--no-ask-password")
-_PINS = {CPUS: "AllowedCPUs", MEMORY_NODES: "AllowedMemoryNodes"}
 _SHOWN = (
     *("LoadState", "ActiveState", "ControlGroup", "NextElapseUSecRealtime", "CPUAffinity"),
-    *("Slice", "MemoryMax", *_PINS.values()),
+    *("Slice", "NUMAPolicy", "NUMAMask", *PROPERTIES.values()),
 )
+_EMPTIED = "# hosttune has released this setting. The file goes at the next boot.\n"
 
 
 class Systemd:
-    def __init__(self) -> None:
-        self._ahead: _Question | None = None
-
-    def ask_ahead(self) -> None:
-        """Asks about the units that have pins, so that the answer is there for the next `show`."""
-        with suppress(OSError, Incomplete):
-            if 0 < len(units := _pinned_units()) <= MOST_ASKED_AHEAD:
-                self._ahead = _Question(units, _SHOWN)
-
-    def drop_unused_answer(self) -> None:
-        if self._ahead:
-            self._ahead.child.abandon()
-            self._ahead = None
-
     @property
     def available(self) -> bool:
         return os.path.isdir("/run/systemd/system")
 
     def list(self, with_scopes: bool = False) -> Sequence[str]:
-        types = "--type=service,slice" + ",scope" * with_scopes
+        types = "--type=service,slice,scope" if with_scopes else "--type=service,slice"
         table = systemctl("list-units", "--all", types, "--plain", "--no-legend")
         return [line.split()[0] for line in table.splitlines() if line.strip()]
 
@@ -57,77 +40,72 @@ class Systemd:
                 load_state=values.get("LoadState", "not-found"),
                 active_state=values.get("ActiveState", "inactive"),
                 cgroup=values.get("ControlGroup", ""),
-                cpus=CpuSet.parse_or_empty(values.get(_PINS[CPUS])),
-                memory_nodes=CpuSet.parse_or_empty(values.get(_PINS[MEMORY_NODES])),
+                cpus=CpuSet.parse_or_empty(values.get(PROPERTIES[CPUS])),
+                memory_nodes=CpuSet.parse_or_empty(values.get(PROPERTIES[MEMORY_NODES])),
                 next_run=values.get("NextElapseUSecRealtime", "").replace("n/a", ""),
                 affinity=CpuSet.parse_or_empty(values.get("CPUAffinity")),
                 slice="" if values.get("ControlGroup") else values.get("Slice", ""),
                 memory_max=_size(values.get("MemoryMax", "")),
+                numa_mask=_numa_mask(values),
             )
-            for name, values in self._properties(names).items()
+            for name, values in properties(names, _SHOWN).items()
         }
 
     def pin(self, name: str, setting: str, value: CpuSet) -> None:
-        self.drop_unused_answer()
-        systemctl("set-property", "--runtime", "--", name, f"{_PINS[setting]}={value}")
+        systemctl("set-property", "--runtime", "--", name, f"{PROPERTIES[setting]}={value}")
 
     def limit_memory(self, name: str, size: int) -> None:
-        self.drop_unused_answer()
         systemctl("set-property", "--runtime", "--", name, f"MemoryMax={size or 'infinity'}")
 
-    def _properties(self, units: Sequence[str]) -> dict[str, dict[str, str]]:
-        ahead = self._ahead
-        try:
-            if units and ahead and ahead.is_fresh() and {*units} <= {*ahead.units}:
-                answer = ahead.answer()
-                return {unit: answer[unit] for unit in units}
-        except NoAnswer:
-            raise
-        except Incomplete:
-            pass  # a unit that is no concern of this pass may have caused it
-        finally:
-            self.drop_unused_answer()
-        return properties(units, _SHOWN)
+    def drop_override(self, name: str, setting: str) -> None:
+        own = OwnFiles(LiveFiles())
+        for path in filter(os.path.exists, runtime_drop_ins(name, setting)):
+            try:
+                _empty(path, own.hidden_drop_in(name, setting))
+            except OSError as error:
+                fix = "run this with sudo, or run `hosttune install` to update the services"
+                raise Incomplete(f"{path} cannot be emptied: {error.strerror}", fix) from None
 
-
-class _Question:
-    """One `systemctl show`, however many units. It runs while its caller does other work."""
-
-    def __init__(self, units: Sequence[str], names: Sequence[str]) -> None:
-        self.units = units
-        self.asked_at = time.monotonic()
-        wanted = "--property=" + ",".join(["Id", *names])
-        self.child = _start([*_SYSTEMCTL, "show", wanted, "--", *units])
-
-    def is_fresh(self) -> bool:
-        return time.monotonic() - self.asked_at < FRESH_SECONDS
-
-    def answer(self) -> dict[str, dict[str, str]]:
-        blocks = _output(self.child, "systemctl", DEADLINE_SECONDS).strip("\n").split("\n\n")
-        if len(blocks) != len(self.units):
-            raise Incomplete(f"systemctl described {len(blocks)} of {len(self.units)} units")
-        return {
-            unit: dict(line.partition("=")[::2] for line in block.splitlines())
-            for unit, block in zip(self.units, blocks, strict=True)
-        }
+    def with_own_pins(self) -> Sequence[str]:
+        return UnitSources(LiveFiles()).services_that_set(("CPUAffinity", "NUMAMask"), self.list)
 
 
 def properties(units: Sequence[str], names: Sequence[str]) -> dict[str, dict[str, str]]:
-    return _Question(units, names).answer() if units else {}
+    """One `systemctl show`, however many units."""
+    if not units:
+        return {}
+    shown = systemctl("show", "--property=" + ",".join(["Id", *names]), "--", *units)
+    blocks = shown.strip("\n").split("\n\n")
+    if len(blocks) != len(units):
+        raise Incomplete(f"systemctl described {len(blocks)} of {len(units)} units")
+    return {
+        unit: dict(line.partition("=")[::2] for line in block.splitlines())
+        for unit, block in zip(units, blocks, strict=True)
+    }
 
 
 def _size(text: str) -> int:
     return int(text) if text.isdecimal() and int(text) <= LARGEST_NUMBER else 0
 
 
-def _pinned_units() -> list[str]:
-    """`set-property --runtime` leaves a drop-in that is named after the property."""
-    return [
-        folder.removesuffix(".d")
-        for folder in os.listdir(RUNTIME_DROP_INS)
-        if folder.endswith((".slice.d", ".service.d"))
-        and os.path.exists(f"{RUNTIME_DROP_INS}/{folder}/50-{_PINS[CPUS]}.conf")
-    ]
+def _numa_mask(values: Mapping[str, str]) -> CpuSet:
+    has_nodes = values.get("NUMAPolicy") in ("bind", "interleave", "preferred")
+    return CpuSet.parse_or_empty(values.get("NUMAMask") if has_nodes else "")
+
+
+def _empty(path: str, hidden: str | None) -> None:
+    """systemd asks for a reload once a drop-in is gone or newer, so the name and the time stay."""
+    draft, before = f"{path}.new", os.lstat(path)
+    with suppress(FileNotFoundError):
+        os.unlink(draft)
+    if hidden:
+        os.symlink(hidden, draft)  # an empty file would go on hiding it
+    else:
+        with open(draft, "x") as file:
+            os.fchmod(file.fileno(), 0o644)
+            file.write(_EMPTIED)
+        os.utime(draft, ns=(before.st_atime_ns, before.st_mtime_ns))
+    os.replace(draft, path)
 
 
 def enter_slice(slice_name: str, pid: int, description: str) -> str:
@@ -147,25 +125,18 @@ def enter_slice(slice_name: str, pid: int, description: str) -> str:
     return scope
 
 
-def systemctl(*arguments: str, deadline: float = DEADLINE_SECONDS) -> str:
+def systemctl(*arguments: str, deadline: float | None = None) -> str:
     return _call([*_SYSTEMCTL, *arguments], deadline)
 
 
-def _call(command: Sequence[str], deadline: float = DEADLINE_SECONDS) -> str:
-    return _output(_start(command), command[0], deadline)
-
-
-def _start(command: Sequence[str]) -> Child:
+def _call(command: Sequence[str], deadline: float | None = None) -> str:
+    program, deadline = command[0], deadline or DEADLINE_SECONDS
     # systemctl reports its own exit on NOTIFY_SOCKET, which is the daemon's to use.
     environment = {name: value for name, value in os.environ.items() if name != "NOTIFY_SOCKET"}
     try:
-        return spawn(command, environment)
+        child = run(command, environment, deadline)
     except OSError as error:
-        raise Incomplete(f"{command[0]} cannot be run: {error.strerror}") from None
-
-
-def _output(child: Child, program: str, deadline: float) -> str:
-    child.finish(deadline)
+        raise Incomplete(f"{program} cannot be run: {error.strerror}") from None
     if child.status is None:
         raise NoAnswer(f"{program} did not answer within {deadline:g} s")
     if child.status:

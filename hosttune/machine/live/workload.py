@@ -18,8 +18,8 @@ import psutil
 
 from hosttune.errors import HosttuneError, Incomplete
 from hosttune.machine.instruments import Ending
+from hosttune.machine.live.child import Replies
 from hosttune.machine.live.process import replace_with
-from hosttune.machine.live.replies import Replies
 
 READY_SECONDS = 60
 GRACE_SECONDS = 5  # between SIGTERM and SIGKILL, and then for SIGKILL to work

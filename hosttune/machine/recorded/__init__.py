@@ -1,9 +1,9 @@
 """A machine that is one JSON file. Nothing here touches the host that it runs on."""
 
 import time
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 
-from hosttune.machine.ports import Write
+from hosttune.machine.ports import Runner, Write
 from hosttune.machine.recorded.devices import (
     RecordedContainers,
     RecordedGpus,
@@ -12,7 +12,6 @@ from hosttune.machine.recorded.devices import (
 )
 from hosttune.machine.recorded.files import RecordedFiles, RecordedState
 from hosttune.machine.recorded.format import Recording
-from hosttune.machine.recorded.history import NoConfigs, NoJournal
 from hosttune.machine.recorded.resctrl import RecordedResctrl
 
 
@@ -54,11 +53,25 @@ class RecordedWatcher:
         return ()
 
 
+class NoJournal:
+    """A recording is made to be passed around, so it keeps no user's name and no config."""
+
+    runner = Runner()
+
+    def send(self, fields: Mapping[str, str]) -> bool:
+        return False
+
+
+class NoConfigs:
+    def keep(self, source: bytes, now: float) -> None:
+        pass
+
+
 class RecordedMachine:
     def __init__(self, recording: Recording, save: Callable[[Recording], None] | None = None):
         self.files = RecordedFiles(recording.with_cgroups())
         self.containers = RecordedContainers(self.files, recording.containers)
-        self.units = RecordedUnits(self.files, recording.units)
+        self.units = RecordedUnits(self.files, recording.units, self.containers)
         self.tasks = RecordedTasks(self.files)
         self.resctrl = RecordedResctrl(self.files)
         self.watcher = RecordedWatcher()

@@ -1,18 +1,22 @@
-"""Recorded files. They model cpuset inheritance, and each kind says what its writes do."""
+"""Recorded files. They model cpuset inheritance, and what the drivers do with a write."""
 
+import errno
 import posixpath
+import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
 
-from hosttune.cpuset import CpuSet
-from hosttune.errors import Incomplete
-from hosttune.kinds import load_all
-from hosttune.machine import cgroups, sysfs
-from hosttune.machine.ports import CPUS
+from hosttune.cpuset import EMPTY, CpuSet
+from hosttune.errors import Incomplete, KernelRefusal
+from hosttune.machine import cgroups, kernel_work, sysfs
+from hosttune.machine.ports import CPUS, read_text
+from hosttune.machine.processes import affinity
+from hosttune.machine.recorded import cpufreq, hwmon
 from hosttune.topology import Topology
 
 _EFFECTIVE = {f"{file}.effective": setting for setting, file in cgroups.FILES.items()}
+_ASKED_FOR = "user_cpus"  # no real file shows what a kernel from 6.2 remembers of a thread
 _SHAPES_TOPOLOGY = ("/online", "/boost", "/no_turbo", "/cpuinfo_max_freq", "/scaling_driver")
 
 
@@ -35,9 +39,48 @@ class RecordedFiles:
     def write(self, path: str, text: str) -> None:
         if path not in self.texts:
             raise Incomplete(f"writing {posixpath.basename(path)}: No such file or directory")
-        answers = (k.recorded_write(self, lambda: self._topology, path, text) for k in load_all())
-        for changed, value in next(filter(None, answers), {path: text}).items():
+        if path.startswith(kernel_work.IRQS) and path.endswith("/smp_affinity_list"):
+            self._require_movable(path.split("/")[-2], CpuSet.parse_or_empty(text))
+        if path.startswith(cgroups.ROOT) and path.endswith("/cpuset.cpus"):
+            self.set_cpuset(posixpath.dirname(path).removeprefix(cgroups.ROOT), CPUS, text)
+            return
+        changes = cpufreq.written(self, lambda: self._topology, path, text)
+        for changed, value in (changes or hwmon.write(self, path, text) or {path: text}).items():
             self.put(changed, f"{value}\n")
+
+    def _require_movable(self, interrupt: str, cpus: CpuSet) -> None:
+        """Intel VMD's interrupts share the controller's vectors, so none can move by itself."""
+        chip = read_text(self, f"{kernel_work.DESCRIPTIONS}/{interrupt}/chip_name")
+        if chip.startswith("VMD-") or not cpus & self._topology.online:
+            raise KernelRefusal("writing smp_affinity_list: Invalid argument", errno.EINVAL)
+
+    def set_cpuset(self, cgroup: str, setting: str, value: CpuSet | str) -> None:
+        """Its threads follow, where the recording says which kernel it has."""
+        has_rule = setting == CPUS and sysfs.read_release(self)
+        groups = cgroups.subtree(self, cgroup) if has_rule else ()
+        before = {g: self._effective(g, CPUS) for g in groups if cgroups.own_threads(self, g)}
+        self.put(cgroups.request_path(cgroup, setting), f"{value}\n")
+        for group, old in before.items():
+            new = self._effective(group, CPUS)
+            for thread in cgroups.own_threads(self, group) if new != old else ():
+                self._follow_cpuset(thread, old, new)
+
+    def _follow_cpuset(self, thread: str, old: CpuSet, new: CpuSet) -> None:
+        if not (cpus := affinity(self, thread)):
+            return
+        asked = sysfs.read_list(self, f"/proc/{thread}/{_ASKED_FOR}")
+        # Without a record of it, only an affinity that is narrower than the cpuset was asked for.
+        if not (asked and cpus == (asked & old or old)):
+            asked = EMPTY if old <= cpus else cpus
+        if asked and not cgroups.forgets_affinities(self):
+            self.put(f"/proc/{thread}/{_ASKED_FOR}", f"{asked}\n")
+            new = asked & new or new
+        self.put_affinity(thread, new)
+
+    def put_affinity(self, thread: int | str, cpus: CpuSet) -> None:
+        path = f"/proc/{thread}/status"
+        others = re.sub(r"(?m)^Cpus_allowed_list:.*\n?", "", self.read(path) or "")
+        self.put(path, f"Cpus_allowed_list:\t{cpus}\n{others}")
 
     def put(self, path: str, text: str) -> None:
         """Changes a file as the machine itself would, with no rule of the kernel's in the way."""
@@ -81,7 +124,7 @@ class RecordedState:
         text = self.files.read(path)
         return None if text is None else text.encode(errors="replace")
 
-    def write(self, path: str, data: bytes) -> None:
+    def write(self, path: str, data: bytes, mode: int = 0o644) -> None:
         self.files.put(path, data.decode(errors="replace"))
         self.changed = True
 

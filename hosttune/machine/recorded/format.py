@@ -5,7 +5,8 @@ import json
 import os
 import stat
 from collections.abc import Callable, Iterator
-from typing import NamedTuple, TypeVar
+from dataclasses import dataclass, replace
+from typing import TypeVar
 
 from hosttune.cpuset import CpuSet
 from hosttune.errors import Incomplete, Place, Problem, Refused, quoted
@@ -24,7 +25,8 @@ Shape = TypeVar("Shape")
 Section = TypeVar("Section")
 
 
-class Recording(NamedTuple):
+@dataclass(frozen=True)
+class Recording:
     """A section that is None stands for a host without Docker, systemd or an NVIDIA driver."""
 
     files: dict[str, str]
@@ -85,7 +87,7 @@ def unit_cgroup(name: str, unit: Unit) -> str:
 
 
 def _terse(container: Container) -> Container:
-    implied = container._replace(cgroup="")
+    implied = replace(container, cgroup="")
     return implied if container_cgroup(implied) == container.cgroup else container
 
 
@@ -119,7 +121,7 @@ def _parse(data: object) -> Recording:
     document = expect(data, dict, "it")
     if document.get("version") != VERSION:
         raise ValueError(f"its version is not {VERSION}")
-    for name in document.keys() - {"version", *Recording._fields}:
+    for name in document.keys() - {"version", "files", "containers", "units", "gpus"}:
         raise ValueError(f"it has an unknown section {quoted(name)}")
     files = expect(document.get("files"), dict, "files")
     for path, text in files.items():
@@ -157,11 +159,11 @@ def _container(data: object) -> Container:
     limits.require_unit_names(container.cgroup_parent)
     if not container.name:
         raise ValueError("a container has no name")
-    return container._replace(id=container.id or hashlib.sha256(ascii(data).encode()).hexdigest())
+    return replace(container, id=container.id or hashlib.sha256(ascii(data).encode()).hexdigest())
 
 
 def _card(number: int, data: object) -> Card:
-    card = from_json(Card, data, typed_by_hand=True)._replace(number=number)
+    card = replace(from_json(Card, data, typed_by_hand=True), number=number)
     if not card.uuid and not card.error:
         raise ValueError(f"GPU {number} has no uuid")
     if card.vendor != NVIDIA or card.is_asleep:

@@ -15,12 +15,12 @@ from hosttune.machine import resctrl
 from hosttune.machine.ports import read_number, read_text
 from hosttune.machine.recorded.files import RecordedFiles
 from hosttune.machine.resctrl import CPUS_LIST, DEFAULT, MODE, PSEUDO_LOCKED, SCHEMATA, path
-from hosttune.machine.sysfs import CPU, read_list
+from hosttune.machine.sysfs import CPU, read_list, read_release
 
 _SHAREABLE, _EXCLUSIVE, _LOCK_SETUP = "shareable", "exclusive", "pseudo-locksetup"
 # No file gives AMD's top value. This is the lowest that its processors have.
 _AMD_TOP = 2048
-_UNLIMITED_MIB = 2**32 - 1
+_KEEPS_RATES_FROM = (6, 12)  # an older kernel is taken to lack the backport
 
 
 class _Refusal(Exception):
@@ -182,18 +182,21 @@ class RecordedResctrl:
 
     def _bandwidth(self, resource: str, text: str) -> int:
         value, top = resctrl.parse_number(text, 10), self._top(resource)
-        if value is None or value > _UNLIMITED_MIB:
+        if value is None or value > resctrl.UNLIMITED_MIB:
             raise _Refusal(f"Invalid MB value {text}")
-        if top == _UNLIMITED_MIB:
-            return value
+        granularity = max(1, resctrl.read_info(self.files, resource, "bandwidth_gran"))
+        rounded_up = value + -value % granularity
+        if top == resctrl.UNLIMITED_MIB:
+            is_old = (read_release(self.files) or _KEEPS_RATES_FROM) < _KEEPS_RATES_FROM
+            return rounded_up & resctrl.UNLIMITED_MIB if is_old else value
         lowest = resctrl.read_info(self.files, resource, "min_bandwidth")
         if not lowest <= value <= top:
             raise _Refusal(f"MB value {value} out of range [{lowest},{top}]")
-        return value + -value % max(1, resctrl.read_info(self.files, resource, "bandwidth_gran"))
+        return rounded_up
 
     def _top(self, resource: str) -> int:
         if read_number(self.files, f"{resctrl.INFO}/{resource}/delay_linear"):
-            return _UNLIMITED_MIB if "mba_MBps" in resctrl.mount_line(self.files) else 100
+            return resctrl.UNLIMITED_MIB if "mba_MBps" in resctrl.mount_line(self.files) else 100
         default = resctrl.read_schemata(self.files, DEFAULT)
         return max(_AMD_TOP, *(value for (name, _), value in default.items() if name == resource))
 

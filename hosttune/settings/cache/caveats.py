@@ -54,9 +54,13 @@ def _of_bandwidth(
     lowest = min(value for cell, value in schemata.items() if cell[0] == BANDWIDTH)
     is_percent = bandwidth.step == PERCENT
     text = f"{lowest}%" if is_percent else format_rate(lowest * bandwidth.step)
+    if bandwidth.step == MIB:  # less than a MiB is not worth a word
+        is_rounded = lowest < limits.bandwidth_rate // MIB
+    else:
+        is_rounded = text != limits.texts()[MAX_BANDWIDTH]
     if lowest < steps:
         yield f"is cut by resctrl's default group to {text}"
-    elif bandwidth.step != MIB and text != limits.texts()[MAX_BANDWIDTH]:
+    elif is_rounded:
         yield f"is rounded down to {text}"
     if not is_percent and (count := len(shares.caches_under(lane.cpus, topology))) > 1:
         total = format_rate(steps * bandwidth.step * count)

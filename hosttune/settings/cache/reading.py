@@ -1,22 +1,28 @@
 """The groups in resctrl: hosttune's, known by their names, and other tools'."""
 
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from dataclasses import dataclass
 
-from hosttune.cpuset import CpuSet
+from hosttune.cpuset import EMPTY, CpuSet
+from hosttune.layout.model import Layout
 from hosttune.machine import resctrl
 from hosttune.machine.ports import Files
 from hosttune.machine.resctrl import Mount, Schemata
+from hosttune.settings.cache import shares
+from hosttune.settings.cache.config import limits_of
+from hosttune.topology import Topology
 
 PREFIX = "hosttune-"
 
 
-class Group(NamedTuple):
+@dataclass(frozen=True)
+class Group:
     cpus: CpuSet
     schemata: Schemata
 
 
-class Reading(NamedTuple):
+@dataclass(frozen=True)
+class Reading:
     mount: Mount
     own: Mapping[str, Group]
     others: Sequence[str]  # those that use up one of the processor's slots
@@ -30,6 +36,33 @@ def group_name(lane: str) -> str:
 
 def own_names(files: Files) -> list[str]:
     return [name for name in resctrl.group_names(files) if name.startswith(PREFIX)]
+
+
+class Allotment:
+    """Which lanes get a group, and what each is to hold."""
+
+    def __init__(self, reading: Reading, layout: Layout, topology: Topology) -> None:
+        self.reading, mount = reading, reading.mount
+        lanes = [
+            lane
+            for lane in layout.lanes
+            if any(shares.offers(mount, key) for key in limits_of(lane).texts())
+        ]
+        self.schemata = shares.schemata_by_lane(lanes, mount, topology)
+        # Where the processor's slots run short, a lane that has a group keeps it.
+        lanes.sort(key=lambda lane: group_name(lane.name) not in reading.own)
+        slots = max(0, mount.most_groups - 1 - len(reading.others))
+        self.lanes, self.crowded_out = lanes[:slots], lanes[slots:]
+        held = CpuSet.union(reading.held.values())
+        self.cpus = {lane.name: lane.cpus - held for lane in self.lanes}
+        wanted = {group_name(lane.name) for lane in self.lanes}
+        self.unwanted = [name for name in reading.own if name not in wanted]
+        self.has_room = len(wanted) + len(self.unwanted) <= slots  # for the old groups and the new
+
+    def leaving(self, name: str) -> CpuSet:
+        """The group's CPUs that no limited lane has now."""
+        group = self.reading.own.get(name)
+        return group.cpus - CpuSet.union(self.cpus.values()) if group else EMPTY
 
 
 def read_groups(files: Files) -> Reading | None:

@@ -5,15 +5,17 @@ is only absent, so that the rest of the config stays in force meanwhile.
 """
 
 from collections.abc import Iterator
+from dataclasses import replace
 
-from hosttune.config.model import LaneConfig
-from hosttune.control import Inquiry, Verdict
+from hosttune.context import Context
 from hosttune.errors import Incomplete, Problem
+from hosttune.layout.model import Lane
 from hosttune.machine import resctrl
 from hosttune.machine.ports import Files
 from hosttune.machine.resctrl import MIB, PERCENT, Mount
 from hosttune.machine.sysfs import read_cpuinfo
 from hosttune.quantities import WHOLE, format_share
+from hosttune.settings.base import Verdict
 from hosttune.settings.cache import shares
 from hosttune.settings.cache.config import MAX_BANDWIDTH, MAX_CACHE, is_limited, limits_of
 
@@ -29,31 +31,32 @@ _FEATURES = {
 }
 
 
-def judge(inquiry: Inquiry) -> Verdict | None:
-    lanes, files = [*filter(is_limited, inquiry.config.lanes)], inquiry.machine.files
+def judge(context: Context) -> Verdict:
+    lanes, files = [*filter(is_limited, context.layout.lanes)], context.machine.files
     if not lanes:
-        return None
+        return Verdict()
     try:
         mount = resctrl.read_mount(files)
     except Incomplete:
-        return None  # the control reports it
+        return Verdict()  # the pass reports it
     refusals: list[Problem] = []
     absent: dict[str, Problem] = {}  # each cause once, however many keys it stops
     for lane in lanes:
         for key in limits_of(lane).texts():
-            place = lane.places[key]
+            place = lane.settings[key].place
             if mount and shares.offers(mount, key):
-                refusals += (p._replace(place=place) for p in _unfit(lane, key, mount))
+                refusals += (replace(p, place=place) for p in _unfit(lane, key, mount))
             elif lack := _lacking_hardware(files, key):
-                refusals.append(lack._replace(place=place))
+                refusals.append(replace(lack, place=place))
             else:
                 problem = _lacking_software(files, key, mount)
-                absent.setdefault(problem.what, problem._replace(place=place))
+                absent.setdefault(problem.what, replace(problem, place=place))
     if mount and mount.default and len(lanes) >= mount.most_groups:
         most = max(0, mount.most_groups - 1)
         what = f"this processor can limit only {most} lanes, and the config limits {len(lanes)}"
         fix = "remove max_cache and max_bandwidth from some lanes"
-        refusals.append(Problem(what, fix, lanes[most].places[""]))
+        key = next(iter(limits_of(lanes[most]).texts()))
+        refusals.append(Problem(what, fix, lanes[most].settings[key].place))
     return Verdict(refusals, [*absent.values()])
 
 
@@ -84,7 +87,7 @@ def _lacking_software(files: Files, key: str, mount: Mount | None) -> Problem:
     return Problem("resctrl is not mounted, so no lane is limited", fix)
 
 
-def _unfit(lane: LaneConfig, key: str, mount: Mount) -> Iterator[Problem]:
+def _unfit(lane: Lane, key: str, mount: Mount) -> Iterator[Problem]:
     limits, ways, bandwidth = limits_of(lane), mount.ways, mount.bandwidth
     if key == MAX_CACHE and ways and shares.ways_for(limits, ways) < ways.fewest:
         least = format_share(-(-ways.fewest * WHOLE // max(1, ways.total)))

@@ -7,11 +7,14 @@ had, and never touches ways that another tool has reserved: the default group ca
 from collections.abc import Sequence
 
 from hosttune.cpuset import CpuSet
+from hosttune.errors import plural
 from hosttune.layout.model import Lane
 from hosttune.machine.resctrl import (
     BANDWIDTH,
     L3_RESOURCES,
+    MIB,
     PERCENT,
+    UNLIMITED_MIB,
     Bandwidth,
     Mount,
     Schemata,
@@ -34,9 +37,23 @@ def ways_for(limits: Limits, ways: Ways) -> int:
 def steps_for(limits: Limits, bandwidth: Bandwidth) -> int:
     """Rounded down, because the kernel would round a ceiling up."""
     if bandwidth.step != PERCENT:
-        return limits.bandwidth_rate // bandwidth.step
+        return _rounded_down(limits.bandwidth_rate // bandwidth.step, bandwidth)
     percent = limits.bandwidth_share * 100 // WHOLE
-    return percent if percent == 100 else percent - percent % bandwidth.granularity
+    return percent if percent == 100 else _rounded_down(percent, bandwidth)
+
+
+def _rounded_down(steps: int, bandwidth: Bandwidth) -> int:
+    return steps - steps % bandwidth.granularity
+
+
+def widest(mount: Mount) -> Schemata:
+    """The default group's values, as a lane's group can be given them."""
+    if not (bandwidth := mount.bandwidth) or bandwidth.step != MIB:
+        return mount.default
+    return {
+        cell: max(bandwidth.lowest, _rounded_down(v, bandwidth)) if cell[0] == BANDWIDTH else v
+        for cell, v in mount.default.items()
+    }
 
 
 def caches_under(cpus: CpuSet, topology: Topology) -> set[int]:
@@ -52,9 +69,9 @@ def schemata_by_lane(
     caches = {lane.name: caches_under(lane.cpus | lane.offline, topology) for lane in lanes}
     sharing: list[str] = []
     for lane in lanes:
-        limits, schemata = limits_of(lane), dict(mount.default)
+        limits, schemata = limits_of(lane), dict(widest(mount))
         neighbours = [found[name] for name in sharing if caches[name] & caches[lane.name]]
-        for cell, allowed in mount.default.items():
+        for cell, allowed in widest(mount).items():
             if cell[0] in L3_RESOURCES and limits.cache and mount.ways:
                 taken = CpuSet.union(CpuSet(mask=other[cell]) for other in neighbours).mask
                 schemata[cell] = _mask(ways_for(limits, mount.ways), allowed, taken, mount.ways)
@@ -85,13 +102,17 @@ def part(schemata: Schemata, key: str, mount: Mount) -> Schemata:
     if key != MAX_CACHE and mount.bandwidth and mount.bandwidth.step == PERCENT:
         # The kernel rounds 100 up too, where its steps do not divide it.
         return {cell: min(value, 100) for cell, value in values.items()}
+    if key != MAX_CACHE and mount.bandwidth and mount.bandwidth.step == MIB:
+        # A new group has no limit, and this is as near to that as a write can safely come.
+        top = _rounded_down(UNLIMITED_MIB, mount.bandwidth)
+        return {cell: min(value, top) for cell, value in values.items()}
     return values
 
 
 def describe(schemata: Schemata, key: str, mount: Mount) -> str:
     """As the config would say it. Values that differ from cache to cache are all given."""
     resources = L3_RESOURCES if key == MAX_CACHE else (BANDWIDTH,)
-    values, default = part(schemata, key, mount), part(mount.default, key, mount)
+    values, default = part(schemata, key, mount), part(widest(mount), key, mount)
     texts = (
         NONE if value == default.get(cell) else _describe_value(value, key, mount)
         for cell, value in values.items()
@@ -103,7 +124,7 @@ def describe(schemata: Schemata, key: str, mount: Mount) -> str:
 def _describe_value(value: int, key: str, mount: Mount) -> str:
     if key == MAX_CACHE and mount.ways:
         share = format_share(value.bit_count() * WHOLE // max(1, mount.ways.total))
-        return f"{share} in way{'s' * (value.bit_count() != 1)} {CpuSet(mask=value) or NONE}"
+        return f"{share} in {plural('way', value.bit_count())} {CpuSet(mask=value) or NONE}"
     if mount.bandwidth and mount.bandwidth.step != PERCENT:
         return format_rate(value * mount.bandwidth.step)
     return f"{value}%"

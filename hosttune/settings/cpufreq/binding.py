@@ -1,17 +1,18 @@
 """Where a CPU's clock is not what its cap and its governor seem to say. Pure."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from typing import NamedTuple
+from dataclasses import dataclass
 
+from hosttune.machine.cpufreq import POWERSAVE, Modes, Platform
 from hosttune.quantities import format_frequency
-from hosttune.settings.cpufreq.model import POWERSAVE, Modes, Platform
 from hosttune.topology import Policy
 
 # A measured clock is an average, taken over a bus clock that is not exact.
 _CLOCK_TOLERANCE = 1.05
 
 
-class Caveat(NamedTuple):
+@dataclass(frozen=True)
+class Caveat:
     name: str  # what the ledger remembers, so that a pass says it once
     cause: str
     fix: str
@@ -106,7 +107,8 @@ def holder(policy: Policy, platform: Platform) -> str:
     """What most likely holds a policy's limit below the request."""
     if policy.driver == "intel_cpufreq" and platform.max_perf_pct < 100:
         return f"intel_pstate/max_perf_pct ({platform.max_perf_pct})"
-    return f"{'no_turbo, or ' * bool(policy.turbo_limit)}a thermal or firmware limit"
+    limit = "a thermal or firmware limit"
+    return f"no_turbo, or {limit}" if policy.turbo_limit else limit
 
 
 def ran_past(cap: int, measured: float | None) -> str | None:

@@ -1,35 +1,55 @@
 """A running irqbalance is told which CPUs and interrupts to leave alone. It is never restarted."""
 
 import re
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 
-from hosttune.change import CONFIG, DRIFT, NEW, Change, Outcome, Phase, Plan, Remark, Result
-from hosttune.control import Context
+from hosttune.change import DRIFT, NEW, Change, Effect, Phase, Subject, Target
+from hosttune.context import Context
 from hosttune.cpuset import EMPTY, HIGHEST_NUMBER, CpuSet
 from hosttune.errors import BadValue, Incomplete
 from hosttune.kinds import SHIELD
+from hosttune.layout.model import Lane
 from hosttune.ledger import Key
 from hosttune.machine import cgroups
-from hosttune.machine.ports import Files, Machine, read_text
+from hosttune.machine.kernel_work import Interrupt, read_interrupts
+from hosttune.machine.ports import Files, read_text
 from hosttune.machine.sysfs import CPU, read_list
+from hosttune.settings.base import Setting
+from hosttune.settings.shield.config import closed_cpus, has_kernel_work, interrupts_of, open_cpus
+from hosttune.tenants.globs import lanes_matching
 
 SOCKETS = "/run/irqbalance"
 SERVICE = f"{cgroups.ROOT}/{cgroups.DEFAULT_SLICE}/irqbalance.service"
 BANNED_CPUS = Key(SHIELD, "banned_cpus", "irqbalance")
 BANNED_INTERRUPTS = Key(SHIELD, "banned_interrupts", "irqbalance")
-LONGEST_MESSAGE = 499  # it reads no more
+LONGEST_MESSAGE = 499  # it reads no more, apart from the closing NUL
 
 
-class Ban(NamedTuple):
+@dataclass(frozen=True)
+class Ban:
     own: CpuSet  # from its command line and its environment
     now: CpuSet | None  # None where it cannot be asked
     ours: CpuSet
 
 
+def interrupts_with_lanes(context: Context) -> list[tuple[Interrupt, Sequence[Lane]]]:
+    """Each with the lanes that name it."""
+
+    def lanes_of(names: Sequence[str]) -> list[Lane]:
+        found = (ln for n in names for ln in lanes_matching(n, context.layout.lanes, interrupts_of))
+        return [*{lane.name: lane for lane in found}.values()]
+
+    return [(each, lanes_of(each.names)) for each in read_interrupts(context.machine.files)]
+
+
 class Irqbalance:
-    def __init__(self, machine: Machine, context: Context, cpus: CpuSet, kept: CpuSet) -> None:
-        self.machine, self.context, files = machine, context, machine.files
+    def __init__(self, context: Context) -> None:
+        machine, files = context.machine, context.machine.files
+        cpus = closed_cpus(context.layout.lanes) if open_cpus(context) else EMPTY
+        kept = CpuSet(
+            int(each.number) for each, lanes in context.shared(interrupts_with_lanes) if lanes
+        )
         self.pid = next(_running(files), "")
         name = f"irqbalance{self.pid}.sock"
         self.socket = f"{SOCKETS}/{name}" if name in files.list(SOCKETS) else ""
@@ -61,56 +81,62 @@ class Irqbalance:
         lacking = any(not ban.ours <= ban.own for ban in self.bans.values())
         return lacking and not self.socket and self.is_root
 
-    def plan(self, plan: Plan) -> None:
-        if self.would_fight:
-            cpus, kept = (ban.own | ban.ours for ban in self.bans.values())
-            fixes = [f"IRQBALANCE_BANNED_CPULIST={cpus}"] * bool(cpus)
+
+Banning = Change[Target[CpuSet], CpuSet]
+
+
+class Bans(Setting[Target[CpuSet], CpuSet]):
+    kind, names = SHIELD, (BANNED_CPUS.setting, BANNED_INTERRUPTS.setting)
+    phase, first_cause, lifts_to_found = Phase.CLEAR, NEW, True
+    turn = 1  # before the interrupts, so that it undoes none of them
+
+    def targets(self) -> Iterator[Target[CpuSet]]:
+        if not has_kernel_work(self.context):
+            return
+        self.service = service = self.context.shared(Irqbalance)
+        if service.would_fight:
+            cpus, kept = (ban.own | ban.ours for ban in service.bans.values())
+            fixes = [f"IRQBALANCE_BANNED_CPULIST={cpus}"] if cpus else []
             fixes += [f"--banirq={number}" for number in kept]
             message = "irqbalance has no socket to be told through, so interrupts are left alone"
-            plan.failures.append(Remark(SHIELD, f"{message}; restart it with {' '.join(fixes)}"))
-        for key in (BANNED_CPUS, BANNED_INTERRUPTS):
-            if self.socket:
-                self._plan_ban(plan, key, self.bans[key])
-            else:
-                plan.forget.add(key)
+            self.fail(f"{message}; restart it with {' '.join(fixes)}")
+        if not service.socket:
+            self.plan.forget |= {BANNED_CPUS, BANNED_INTERRUPTS}
+        for key, ban in service.bans.items():
+            if ban.now is not None:  # only root may ask
+                yield Target(
+                    key=key,
+                    value=ban.now & self._scope(key, ban.now),
+                    wanted=None if ban.ours <= ban.own else ban.own | ban.ours,
+                    subject=Subject("service", "irqbalance"),
+                    identity=service.pid,
+                )
 
-    def _plan_ban(self, plan: Plan, key: Key, ban: Ban) -> None:
-        context, before = self.context, self.context.ledger.entries.get(key)
-        pid, _, sent_at = before.identity.partition(" ") if before else ("", "", "")
-        is_told, wanted = pid == self.pid, ban.own | ban.ours
-        if ban.now is None:
-            return  # only root may ask, and the ledger is left as it is
-        releases = ban.ours <= ban.own
-        if releases and not is_told:
-            plan.forget.add(key)
-            return
-        entry = context.entry(key, str(ban.own), "" if releases else str(wanted), "")
-        scope = context.topology.online if key == BANNED_CPUS else wanted | ban.now
-        # It shows a new ban only after its next scan.
-        is_fresh = sent_at.isdecimal() and abs(context.now - int(sent_at)) < 2 * self.period + 5
-        is_sent = before and is_told and not before.pending and before.wanted == str(wanted)
-        if is_sent and not releases and (is_fresh or ban.now & scope == wanted & scope):
-            plan.keep[key] = entry
-            return
-        cause = context.cause(key, entry.wanted, NEW)
-        plan.changes.append(
-            Change(
-                key=key,
-                subject="service irqbalance",
-                lane="",
-                old=str(ban.now & scope) or "none",
-                new=str(wanted) or "none",
-                phase=Phase.CLEAR,
-                cause=(NEW if not is_told else CONFIG if releases else DRIFT)
-                if cause == DRIFT
-                else cause,
-                entry=entry._replace(identity=f"{self.pid} {int(context.now)}"),
-                cpus=wanted,
-                forget=releases,
-            )
-        )
+    def _scope(self, key: Key, cpus: CpuSet) -> CpuSet:
+        return self.context.topology.online if key == BANNED_CPUS else cpus
 
-    def write(self, change: Change) -> None:
+    def parse(self, text: str) -> CpuSet:
+        return CpuSet.parse_or_empty(text)
+
+    @classmethod
+    def describe(cls, value: CpuSet) -> str:
+        return str(value) or "none"
+
+    def lifted(self, target: Target[CpuSet], found: CpuSet | None) -> CpuSet:
+        return self.service.bans[target.key].own
+
+    def refine(self, change: Banning) -> Banning:
+        """It shows a new ban only after its next scan."""
+        before, wanted, now = change.before, change.goal.value, self.context.now
+        if before and not before.pending and before.wanted == change.entry.wanted != "":
+            is_fresh = abs(now - before.written_at) < 2 * self.service.period + 5
+            if is_fresh or change.target.value == wanted & self._scope(change.key, wanted):
+                return replace(change, effect=Effect.NONE)
+        cause = NEW if change.cause == DRIFT and not before else change.cause
+        entry = replace(change.entry, written_at=now)
+        return replace(change, effect=Effect.VISIBLE, cause=cause, entry=entry, cpus=wanted)
+
+    def write(self, change: Banning) -> None:
         if change.key == BANNED_CPUS:
             message = f"settings cpus {change.entry.wanted or 'NULL'}"
         else:
@@ -118,13 +144,12 @@ class Irqbalance:
         if len(message) > LONGEST_MESSAGE:
             fix = "give irqbalance --banirq for each, or stop it"
             raise Incomplete("the list is longer than irqbalance reads", fix)
-        self.machine.tasks.ask(self.socket, message)
+        # Before 1.9.0 it reads past the end of a message that has no NUL.
+        self.machine.tasks.ask(self.service.socket, f"{message}\0")
 
-    def read(self, change: Change, error: str) -> Outcome:
-        """A ban shows only after irqbalance's next scan, so a later pass reads it back."""
-        if error:
-            return Outcome(change, Result.FAILED, detail=error)
-        return Outcome(change, Result.DONE, change.entry.wanted)
+    def read(self, change: Banning) -> Target[CpuSet]:
+        """A later pass reads it back, after that scan."""
+        return replace(change.target, value=change.goal.value)
 
 
 def _running(files: Files) -> Iterator[str]:
@@ -140,8 +165,8 @@ def _own_cpus(files: Files, environment: str) -> CpuSet:
     if mask := variables.get("IRQBALANCE_BANNED_CPUS"):
         return CpuSet.from_hex(mask.lower())
     try:
-        if "IRQBALANCE_BANNED_CPULIST" in variables:
-            return CpuSet.parse_or_empty(variables["IRQBALANCE_BANNED_CPULIST"])
+        if cpus := variables.get("IRQBALANCE_BANNED_CPULIST"):  # it takes an empty one for unset
+            return CpuSet.parse_or_empty(cpus)
         tickless = read_text(files, f"{CPU}/nohz_full").replace("(null)", "")
         return read_list(files, f"{CPU}/isolated") | CpuSet.parse_or_empty(tickless)
     except BadValue:
@@ -150,3 +175,6 @@ def _own_cpus(files: Files, environment: str) -> CpuSet:
 
 def _numbers(pattern: str, text: str) -> CpuSet:
     return CpuSet(n for n in map(int, re.findall(pattern, text)) if n <= HIGHEST_NUMBER)
+
+
+SETTINGS = (Bans,)

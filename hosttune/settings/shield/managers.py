@@ -1,23 +1,27 @@
 """Cgroups whose cpusets another program rewrites. The shield does not fight it."""
 
-import json
 from collections.abc import Callable
-from contextlib import suppress
-from typing import NamedTuple
+from dataclasses import dataclass
 
-from hosttune.machine import cgroups
-from hosttune.machine.ports import Files
+from hosttune.cpuset import CpuSet
+from hosttune.machine import cgroups, kubelet
+from hosttune.machine.ports import CPUS, Files
 
-KUBELET_STATE = "/var/lib/kubelet/cpu_manager_state"
 _INCUS_PREFIX = "/lxc.payload."
 
 
-class Manager(NamedTuple):
+def _own_cpus(files: Files, cgroup: str) -> CpuSet:
+    return cgroups.effective(files, cgroup, CPUS)
+
+
+@dataclass(frozen=True)
+class Manager:
     name: str
     guests: Callable[[Files, str], list[str]]  # the cgroups that it gives cpusets
     # These may hold {name}, {open} and {closed}.
     fix: str
     command: str
+    reach: Callable[[Files, str], CpuSet] = _own_cpus  # where a guest may run
 
 
 def _incus_like(name: str, program: str) -> Manager:
@@ -33,13 +37,40 @@ PROXMOX = Manager(
     "add the line `lxc.cgroup2.cpuset.cpus: {open}` to its config, and restart it",
     "sudoedit /etc/pve/lxc/{name}.conf",
 )
-KUBELET = Manager(
-    "the kubelet",
-    lambda _, cgroup: [cgroup],
-    'set `reservedSystemCPUs: "{closed}"` and the option `strict-cpu-reservation: "true"` '
-    "(Kubernetes 1.32 or newer), or set `cpuManagerPolicy: none`",
-    "sudoedit /var/lib/kubelet/config.yaml",
+
+_KUBELET_KEYS = '`reservedSystemCPUs: "{closed}"` and the option `strict-cpu-reservation: "true"`'
+_KUBELET_FLAGS = (
+    "`reserved-cpus={closed}` and `cpu-manager-policy-options=strict-cpu-reservation=true`"
 )
+# By distribution, the edit and the file that takes it.
+_KUBELET_EDITS = {
+    kubelet.KUBEADM: (f"set {_KUBELET_KEYS}", "/var/lib/kubelet/config.yaml"),
+    kubelet.K0S: (
+        f"set {_KUBELET_KEYS} in this node's entry under `workerProfiles`, on the controller",
+        "/etc/k0s/k0s.yaml",
+    ),
+    kubelet.K3S: (f"add {_KUBELET_FLAGS} to `kubelet-arg`", "/etc/rancher/k3s/config.yaml"),
+    kubelet.RKE2: (f"add {_KUBELET_FLAGS} to `kubelet-arg`", "/etc/rancher/rke2/config.yaml"),
+    kubelet.MICROK8S: (
+        f"add {_KUBELET_FLAGS}, each with `--` in front",
+        "/var/snap/microk8s/current/args/kubelet",
+    ),
+}
+
+
+def _kubelet(found: kubelet.Kubelet) -> Manager:
+    def reach(files: Files, cgroup: str) -> CpuSet:
+        running = (_own_cpus(files, each) for each in kubelet.containers_in(files, cgroup))
+        return CpuSet.union(running) | found.shared_cpus & _own_cpus(files, cgroup)
+
+    edit, path = _KUBELET_EDITS[found.distribution]
+    state = found.state_path.replace("{", "{{").replace("}", "}}")
+    fix = (
+        f"{edit} (the option needs Kubernetes 1.33, or the gate `CPUManagerPolicyAlphaOptions` on "
+        "1.32), or change the CPU manager's policy to `none`; either way, drain the node and "
+        f"delete {state} before the restart, or the kubelet will not start"
+    )
+    return Manager("the kubelet", lambda _, cgroup: [cgroup], fix, f"sudoedit {path}", reach)
 
 
 def manager_of(files: Files, cgroup: str) -> Manager | None:
@@ -49,16 +80,10 @@ def manager_of(files: Files, cgroup: str) -> Manager | None:
         if "incus" in files.list("/var/lib"):
             return INCUS
         return LXD if "lxd" in (*files.list("/var/lib"), *files.list("/var/snap")) else None
-    if cgroup in ("/kubepods.slice", "/kubepods") and _kubelet_hands_out_cpus(files):
-        return KUBELET
+    if cgroup in kubelet.CGROUPS and (found := kubelet.find_static(files)):
+        return _kubelet(found)
     return None
 
 
 def guest_name(cgroup: str) -> str:
     return cgroup.removeprefix(_INCUS_PREFIX).rpartition("/")[2]
-
-
-def _kubelet_hands_out_cpus(files: Files) -> bool:
-    with suppress(ValueError, TypeError, KeyError):
-        return bool(json.loads(files.read(KUBELET_STATE) or "")["policyName"] == "static")
-    return False

@@ -4,23 +4,33 @@ import re
 from collections.abc import Iterator, Mapping
 from functools import cached_property
 
+from hosttune.change import Subject
 from hosttune.config.values import is_guests_scope
-from hosttune.control import Context
+from hosttune.context import Context
 from hosttune.cpuset import CpuSet
-from hosttune.kinds import SHIELD, TENANT_KINDS
+from hosttune.kinds import SHIELD, TENANT_KINDS, UNITS
 from hosttune.ledger import Entry, Key
 from hosttune.machine import cgroups, counters, libvirt
-from hosttune.machine.ports import CPUS, Machine, Unit
+from hosttune.machine.ports import CPUS, Unit
 from hosttune.settings.shield import tree
 from hosttune.settings.shield.config import open_cpus
-from hosttune.settings.shield.engine import Engine
+from hosttune.settings.shield.isolation import isolated_pins
 from hosttune.settings.shield.managers import Manager, manager_of
+from hosttune.settings.shield.scopes import Scopes
 from hosttune.settings.shield.tree import Node
-from hosttune.tenants.claims import Claims, guests_claims
+from hosttune.tenants.claims import (
+    Claims,
+    before_release,
+    guests_claims,
+    released_guests_claims,
+    with_every_cpu,
+)
 from hosttune.tenants.globs import lanes_of_unit
-from hosttune.tenants.source import SETTINGS, require_cpusets
-from hosttune.tenants.units import Units, place_of
+from hosttune.tenants.source import PINS, Claim, require_cpusets
+from hosttune.tenants.starts import Need, Starts
+from hosttune.tenants.units import Units
 
+VMS_CGROUP = f"/{cgroups.MACHINE_SLICE}"
 # These units have a cgroup as long as they are active, but seldom a process.
 _OFTEN_EMPTY = (".mount", ".socket", ".swap")
 _UNIT_NAME = re.compile(r"[A-Za-z0-9:_.@\\-]{1,247}\.(slice|service|scope|mount|socket|swap)")
@@ -33,6 +43,8 @@ def unit_of(cgroup: str) -> str:
     """
     parent, _, name = cgroup.rpartition("/")
     name = name.removeprefix("_")  # systemd's escape, for a name such as cpu.service
+    if name.endswith(".slice") and cgroups.slice_cgroup(name) != cgroup.replace("/_", "/"):
+        return ""  # Docker's cgroupfs driver makes a plain folder of a slice's name
     is_in_a_slice = not parent or parent.endswith(".slice")
     return (
         name if is_in_a_slice and _UNIT_NAME.fullmatch(name) and not is_guests_scope(name) else ""
@@ -42,17 +54,21 @@ def unit_of(cgroup: str) -> str:
 class Strangers:
     """Raises Incomplete where it cannot tell the tenants from the rest."""
 
-    def __init__(self, machine: Machine, context: Context) -> None:
-        self.machine, self.files, self.context = machine, machine.files, context
+    def __init__(self, context: Context) -> None:
+        self.machine, self.files, self.context = context.machine, context.machine.files, context
         self.open = open_cpus(context)
+        # What a stranger gets unless it asks for an isolated CPU.
+        self.usual = self.open - context.topology.isolated or self.open
         self.owned = {
             key: entry
             for key, entry in context.ledger.of_kind(SHIELD)
-            if key.setting in SETTINGS and entry.cgroup
+            if key.setting in PINS and entry.cgroup
         }
         self.units: dict[str, Unit] = {}
         self.claims = Claims(())
-        self.engine: Engine | None = None
+        self.starts = context.shared(Starts)
+        self.needs: list[Need] = []  # of the strangers that would not start on the open CPUs
+        self.scopes: Scopes | None = None
         self.nodes: list[Node] = []
         self.managed: dict[str, Manager] = {}
         self.undecided: list[str] = []  # the cgroups of those that may turn out to be tenants
@@ -61,30 +77,60 @@ class Strangers:
             self._find_nodes()
 
     def _find_nodes(self) -> None:
-        units = Units.shared(self.machine, self.context)
+        units = self.context.shared(Units)
         units.observe_once()
         if not (self.open or units.mixed or self.owned):
             return
         require_cpusets(self.files)
-        claims = [*units.claims(), *guests_claims(self.machine, self.context)]
-        self.engine = engine = Engine(self.machine, self.context, self.open)
-        self.claims = Claims([*claims, *engine.claims()])
+        claims = [*units.claims(), *guests_claims(self.context)]
+        released = [*self._released_units(), *released_guests_claims(self.context)]
+        self.scopes = scopes = Scopes(self.context, self.open)
+        self.needs = self.starts.of_strangers(self.open)
+        claims += (Claim(need.cgroup, "", need.wants) for need in self.needs)
+        isolated = self._isolated_pins([*claims, *released])
+        claims += (Claim(group.rpartition("/")[0], "", cpus) for group, cpus in isolated.items())
+        self.claims = Claims([*claims, *self._room_for_vms()], released)
         self._expected = self._absent_units()
-        nodes = [*tree.walk(self._children, self.claims, self.open, units.mixed)]
+        nodes = [*tree.walk(self._children, self.claims, self.usual, units.mixed, isolated)]
         digest = self.context.layout.digest
         known = {entry.cgroup for entry in self.owned.values() if entry.layout == digest}
-        engine.learn(node.cgroup for node in nodes if node.cgroup not in known)
+        scopes.learn(node.cgroup for node in nodes if node.cgroup not in known)
+        # One that has started since the definitions were read may have pins of its own.
+        new_vms = self._vms.keys() - {domain.cgroup for domain in self.starts.running_vms}
         for node in nodes:
             cgroup, name = node.cgroup, unit_of(node.cgroup)
             is_new_tenant = name and lanes_of_unit(name, self.context.layout.lanes)
             if not cgroup.isprintable():
                 self.unprintable.append(cgroup)
-            elif (is_new_tenant and not node.is_named and name not in units.units) or (
-                cgroup not in known and engine.may_be_tenant(cgroup)
+            elif (
+                cgroup in new_vms
+                or (is_new_tenant and not node.is_named and name not in units.units)
+                or (cgroup not in known and scopes.may_be_tenant(cgroup))
             ):
                 self.undecided.append(cgroup)
             else:
                 self.nodes.append(node)
+
+    def _isolated_pins(self, claims: list[Claim]) -> dict[str, CpuSet]:
+        tenants = {claim.cgroup for claim in claims if claim.subject}
+
+        def is_stranger(cgroup: str) -> bool:
+            is_lanes = cgroup in tenants or self.was_tenant(cgroup)
+            return not is_lanes and not manager_of(self.files, cgroup)
+
+        return isolated_pins(self.starts, self.open - self.usual, is_stranger)
+
+    def _released_units(self) -> Iterator[Claim]:
+        if UNITS in self.context.layout.released:
+            units = before_release(self.context, UNITS).shared(Units)
+            units.observe_once()
+            yield from with_every_cpu(self.context, units.claims())
+
+    def _room_for_vms(self) -> Iterator[Claim]:
+        """`virsh create` can start a VM with any pin, and nothing shows it beforehand."""
+        is_named = lanes_of_unit(cgroups.MACHINE_SLICE, self.context.layout.lanes)
+        if self.open and libvirt.is_installed(self.files) and not is_named:
+            yield Claim(VMS_CGROUP, "", self.starts.found_cpus(VMS_CGROUP))
 
     def _absent_units(self) -> dict[str, list[str]]:
         """By slice, the units that have no cgroup now, and must have a pin when they start."""
@@ -100,7 +146,7 @@ class Strangers:
         # An instance may never start again, and its pin would stay for the rest of the boot.
         for name in absent:
             if self.units[name].load_state == "loaded" and "@" not in name:
-                cgroup = place_of(self.units[name])
+                cgroup = cgroups.place_of(self.units[name])
                 expected.setdefault(cgroup.rpartition("/")[0], []).append(cgroup)
         return expected
 
@@ -149,23 +195,25 @@ class Strangers:
             (key.setting, name)
             for key, entry in self.context.ledger.entries.items()
             if key.kind in TENANT_KINDS and will_be_written(key, entry)
-            for name in (entry.cgroup, key.target * (not entry.identity))
+            for name in (entry.cgroup, "" if entry.identity else key.target)
             if name
         }
 
-    def subject(self, cgroup: str, is_unit: bool) -> str:
+    def subject(self, cgroup: str, is_unit: bool) -> Subject:
         if is_unit:
-            return f"unit {unit_of(cgroup)}"
+            return Subject("unit", unit_of(cgroup))
         if scope := counters.container_of(cgroup):
-            name = self.engine.name_of(scope[1]) if self.engine else ""
-            return f"container {name or scope[1][:12]}"
-        return f"vm {self._vms[cgroup]}" if cgroup in self._vms else f"cgroup {cgroup}"
+            name = self.scopes.name_of(scope[1]) if self.scopes else ""
+            return Subject("container", name or scope[1][:12])
+        return (
+            Subject("vm", self._vms[cgroup]) if cgroup in self._vms else Subject("cgroup", cgroup)
+        )
 
     @cached_property
     def _vms(self) -> Mapping[str, str]:
         return {domain.cgroup: domain.name for domain in libvirt.running_domains(self.files)}
 
     @property
-    def nurseries(self) -> list[str]:
+    def cgroups_to_watch(self) -> list[str]:
         top = ["", tree.LANES_CGROUP] if self.open else []
         return [*top, *(node.cgroup for node in self.nodes if node.is_mixed)]

@@ -50,7 +50,8 @@ code and data get the same ways under cdp:
 
 under mba_MBps the unit is a rate:
   - do: [[mount, mba_MBps], [limit, {max_bandwidth: 2 GiB/s}]]
-    groups: {hosttune-ci: ["4-15,20-31", "L3:0=7ff;1=7ff", "MB:0=2048;1=2048"]}
+    groups: {hosttune-ci: ["4-15,20-31", "L3:0=7ff;1=7ff", "MB:0=2040;1=2040"]}
+    says: [is rounded down to]
   - log: []
 
 the ways of devices are avoided, and L2 is as the default group has it:
@@ -97,10 +98,10 @@ CPUs stay limited under a tenant that could not be moved:
   - do: [[mount, haswell], [limit, {max_cache: 20%}]]
   - do: [[stop_docker], [edit, "cores: 0-3", "cores: 12-15"]]
     exit: 3
-    says: ["cpus 0-31 -> 0-11,16-27 (lane ci, config) deferred: container"]
-    groups: {hosttune-ci: ["0-31", "L3:0=f;1=f"]}
+    says: ["-> 0-11,16-27 (lane ci, config) deferred: container"]
+    groups: {hosttune-ci: ["4-15,20-31", "L3:0=f;1=f"]}
   - exit: 3
-    groups: {hosttune-ci: ["0-31", "L3:0=f;1=f"]}
+    groups: {hosttune-ci: ["4-15,20-31", "L3:0=f;1=f"]}
   - do: [[start_docker]]
     says: ["cpus 0-31 -> 0-11,16-27 (lane ci, config)"]
     groups: {hosttune-ci: ["0-11,16-27", "L3:0=f;1=f"]}

@@ -133,3 +133,28 @@ a pass between the loss of the ledger and a revert does not take hosttune's valu
   - do: [[put, {/var/lib/hosttune/ledger.json: null}]]
   - run: [revert]
     gpus: [[600, false], [600, false]]
+
+only resume ends a revert, and it applies at once:
+  - run: [revert]
+  - run: [pause, 2h, --release, gpus]
+    says: [a pause does not end a revert]
+  - run: [pause, 1s]
+  - caps: {5756452: 0-31}
+    "on": {sglang: 0-31}
+  - run: [resume]
+    caps: {4500000: "4-15,20-31", 5756452: "0-3,16-19"}
+    gpus: [[400, true], [400, true]]
+  - log: []
+
+resume with a refused file puts the last accepted config back, and after a reboot nothing:
+  - do: [[edit, max_frequency, max_frequncy]]
+    run: [pause, 1h, --release, frequency]
+  - run: [resume]
+    says: [the config is refused, a reboot would set nothing]
+    caps: {4500000: "4-15,20-31", 5756452: "0-3,16-19"}
+  - run: [revert]
+  - do: [[new_boot]]
+    run: [resume]
+    exit: 3
+    says: [nothing is set, max_frequncy]
+    caps: {5756452: 0-31}

@@ -20,7 +20,7 @@ with no cap in the config, caps of others are left alone:
     log: []
 
 a new job is pinned, and is no reason for check to fail while it is young:
-  - do: [[start, FORGEJO-ACTIONS-TASK-1, {created: 9.0e+12}]]
+  - do: [[start, FORGEJO-ACTIONS-TASK-1, {age: 5}]]
     run: [check]
     says: [the next pass pins it]
   - do: [[start, FORGEJO-ACTIONS-TASK-2, {created: 1.0}]]
@@ -30,11 +30,16 @@ a new job is pinned, and is no reason for check to fail while it is young:
       - "container FORGEJO-ACTIONS-TASK-1: cpus 0-31 -> 4-15,20-31 (lane ci, new)"
       - "container FORGEJO-ACTIONS-TASK-2: cpus 0-31 -> 4-15,20-31 (lane ci, new)"
 
+a container from the future, as after the clock is set back, is not young:
+  - do: [[start, FORGEJO-ACTIONS-TASK-1, {age: -3600}]]
+    run: [check]
+    exit: 1
+
 a stopped container is kept right:
   - do: [[start, buildx_buildkit_old, {running: false, cpus: 0-1}]]
     stored: {buildx_buildkit_old: "4-15,20-31"}
 
-a container that two lanes match is left alone:
+a container that two lanes match gets neither:
   - do: [[start, buildx_buildkit_x, {labels: {com.docker.compose.project: prod}}]]
     exit: 3
     says: [matches lanes protected and ci]
@@ -95,7 +100,7 @@ only frequency keeps the caps under tenants that have not moved:
   - run: [apply, --only, frequency]
     exit: 3
     says: ["cpus 12-15,28-31: max_frequency 4.5 GHz -> uncapped (lane protected, config) deferred"]
-    caps: {4500000: 0-31}
+    caps: {4500000: "4-15,20-31", 5756452: "0-3,16-19"}
   - caps: {4500000: "0-11,16-27", 5756452: "12-15,28-31"}
 
 only containers keeps capped tenants off cores that are not capped yet:
@@ -121,8 +126,8 @@ a slice outranks the rules, and its container follows the lane without a pin:
     "on": {prod-api-1: "8-15,24-31"}
     stored: {prod-api-1: ""}
 
-a pin inside a slice is widened, though no rule names the container:
-  - do: [[start, loner, {cgroup_parent: hosttune-ci.slice, cpus: 4-5}]]
+a pin in a lane's slice that reaches outside the lane is replaced, though no rule names the container:
+  - do: [[start, loner, {cgroup_parent: hosttune-ci.slice, cpus: 3-5}]]
     "on": {loner: "4-15,20-31"}
 
 a populated slice that belongs to no lane is a failure:
@@ -207,7 +212,7 @@ a pause that releases one kind goes on holding the others:
     caps: {5756452: 0-31}
     "on": {forgejo-runner: "4-15,20-31"}
   - run: [resume]
-  - log: ["cpus 4-15,20-31: max_frequency uncapped -> 4.5 GHz (lane ci, config)"]
+    log: [resumed, "cpus 4-15,20-31: max_frequency uncapped -> 4.5 GHz (lane ci, config)"]
 
 revert needs no config, and lasts until resume:
   - do: [[edit, "version: 1", "version: ["]]

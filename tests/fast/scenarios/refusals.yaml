@@ -22,7 +22,7 @@ recursive alias: {lanes: "&a {ci: *a}", says: ["2:16: lanes.ci:", "no anchor"]}
 no unit: {lanes: "{ci: {cores: rest, max_frequency: 4500000}}", says: ["2:42: lanes.ci.max_frequency:", "has no unit"]}
 hertz: {lanes: "{ci: {cores: rest, max_frequency: 4500000000 Hz}}", says: ["2:42:", "unknown unit"]}
 decimal comma: {lanes: "{ci: {cores: rest, max_frequency: '4,5 GHz'}}", says: ["2:42:", "decimal point"]}
-cap that would wrap: {lanes: "{ci: {cores: rest, max_frequency: 4500 GHz}}", says: ["2:42:", "no CPU runs at"]}
+cap that would wrap: {lanes: "{ci: {cores: rest, max_frequency: 4500 GHz}}", says: ["2:42:", "no processor runs at"]}
 cap too low: {lanes: "{ci: {cores: rest, max_frequency: 4.5 MHz}}", says: ["2:42:", "write 600 MHz or more"]}
 cap too high: {lanes: "{ci: {cores: rest, max_frequency: 6 GHz}}", says: ["2:42:", "above the peak"]}
 reversed range: {lanes: "{ci: {cores: 15-4}}", says: ["2:21:", "write 4-15"]}

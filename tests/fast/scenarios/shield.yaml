@@ -8,9 +8,8 @@ a named slice is pinned around another lane's tenants:
     never: [deferred, held]
   - log:
       - "container node-exporter: cpus 0-31 -> 4-15,20-31 (lane ci, config)"
-      - "unit docker.service: cpus 0-31 -> 4-15,20-31 (lane ci, config)"
       - "unit nginx.service: cpus 0-31 -> 0-3,16-19 (lane protected, config)"
-    "on": {prod-db-1: &lane "0-3,16-19", sglang: *lane, nginx.service: *lane, system.slice: 0-31, node-exporter: &open "4-15,20-31"}
+    "on": {prod-db-1: &lane "0-3,16-19", sglang: *lane, nginx.service: *lane, system.slice: 0-31, docker.service: 0-31, node-exporter: &open "4-15,20-31"}
     stored: {node-exporter: ""}
   - log: []
   - run: [status]
@@ -23,24 +22,26 @@ a named slice is pinned around another lane's tenants:
 
 a named slice is pinned whole once the config leaves no other claim in it:
   - do:
+      - [remove_unit, docker.service]
+      - [add_unit, cron.service, {}]
       - [config, "lanes: {prod: {cores: 0-3, containers: [sglang]}, ci: {cores: rest, units: [system.slice]}}"]
-    "on": {sglang: *lane, docker.service: *open, prod-db-1: *open}
+    "on": {sglang: *lane, cron.service: *open, prod-db-1: *open}
   - do: [[start, sglang, {cgroup_parent: hosttune-prod.slice}]]
     "on": {system.slice: 0-31}
   - do: [[edit, ", containers: [sglang]", ""]]
     says: ["unit system.slice: cpus 0-31 -> 4-15,20-31 (lane ci, config)"]
-    "on": {sglang: *lane, docker.service: *open, prod-db-1: *open}
-    stored: {docker.service: ""}
+    "on": {sglang: *lane, cron.service: *open, prod-db-1: *open}
+    stored: {cron.service: ""}
   - log: []
   - do: [[edit, "cores: 0-3", "cores: 0-3, units: [nginx.service]"]]
     run: [apply, --only, units]
     exit: 3
     says: [only a pass with shield]
-    "on": {docker.service: *open}
-  - "on": {nginx.service: *lane, docker.service: *open, prod-db-1: *open}
+    "on": {cron.service: *open}
+  - "on": {nginx.service: *lane, cron.service: *open, prod-db-1: *open}
   - log: []
   - run: [revert]
-    "on": {nginx.service: 0-31, docker.service: 0-31, prod-db-1: 0-31, system.slice: 0-31}
+    "on": {nginx.service: 0-31, cron.service: 0-31, prod-db-1: 0-31, system.slice: 0-31}
 
 the pass at boot leaves a mixed slice wide for the containers that will start in it:
   - do: [[edit, "    cores: rest\n", "    cores: rest\n    units: [system.slice]\n"], [stop_docker], [new_boot]]
@@ -55,6 +56,7 @@ a stopped container makes its own slice mixed:
 
 a stopped service makes only the slice in which it will start mixed:
   - do:
+      - [remove_unit, docker.service]
       - [add_unit, db.service, {active_state: inactive, slice: work.slice}]
       - [config, "lanes: {prod: {cores: 0-3, units: [db.service]}, ci: {cores: rest, units: [system.slice, work.slice]}}"]
     stored: {system.slice: *open, work.slice: "", db.service: *lane}
@@ -115,12 +117,24 @@ a pin that lies outside its slice's own pin does not inherit the lane:
   - run: [revert]
     stored: {system.slice: 4-9, nginx.service: 12-13, docker.service: ""}
 
-a container that two lanes match counts against the exclusive one:
+a container that two lanes match never gains the exclusive one by that:
   - do: [[start, both], *exclusive, [edit, "- sglang", "- sglang\n      - b?th"], [edit, "[forgejo-runner,", "[both, forgejo-runner,"]]
     exit: 3
-  - run: [status]
+    says: ["container both matches lanes protected and ci, so it gets neither"]
+    "on": {both: *open}
+  - do: [[edit, "b?th", "'*-runner'"]]
     exit: 3
-    says: ["leaking: container both"]
+    says: ["container forgejo-runner matches lanes protected and ci, so it stays in lane ci"]
+    "on": {forgejo-runner: *open}
+  - do: [[edit, "cores: 0-3", "cores: 12-15"]]
+    exit: 3
+    "on": {forgejo-runner: "0-11,16-27"}
+
+a unit that two globs match never gains the exclusive lane by that:
+  - do: [[config, "lanes: {prod: {cores: 0-3, exclusive: true, units: ['n*.service']}, ci: {cores: rest, units: ['*x.service']}}"]]
+    exit: 3
+    says: ["unit nginx.service matches lanes prod and ci, so it gets neither"]
+    "on": {nginx.service: *open}
 
 revert frees a unit whose property was emptied by hand:
   - do: [*exclusive]
@@ -129,16 +143,16 @@ revert frees a unit whose property was emptied by hand:
     "on": {nginx.service: 0-31}
 
 a service that is masked while it runs keeps its place, and a masked stranger is given back:
-  - do: [[config, "lanes: {prod: {cores: 0-3, exclusive: true, units: ['ngi*.service']}}"]]
-  - do: [[mask, nginx.service], [mask, docker.service]]
+  - do: [[add_unit, cron.service, {}], [config, "lanes: {prod: {cores: 0-3, exclusive: true, units: ['ngi*.service']}}"]]
+  - do: [[mask, nginx.service], [mask, cron.service]]
     exit: 3
     says: [nginx.service (lane prod) is masked]
-    "on": {nginx.service: *lane, docker.service: *open}
+    "on": {nginx.service: *lane, cron.service: *open}
   - do: [[edit, "cores: 0-3", "cores: 0-7"]]
     exit: 3
-    "on": {docker.service: "8-15,24-31"}
+    "on": {cron.service: "8-15,24-31"}
   - run: [revert]
-    "on": {docker.service: 0-31}
+    "on": {cron.service: 0-31}
 
 a container that left its lane while a CPU was offline stays off the exclusive one:
   - do: [*exclusive, [set_online, 0-30]]
@@ -187,6 +201,7 @@ a stranger becomes a tenant, and a stranger again:
 
 a lane whose tenants are all in its slice is sealed:
   - do:
+      - [remove_unit, docker.service]
       - [start, sglang, {cgroup_parent: hosttune-prod.slice}]
       - [update, node-exporter, 2-5]
       - [config, "lanes: {prod: {cores: 0-3, exclusive: true}, ci: {cores: rest, containers: [forgejo-runner]}}"]
@@ -208,16 +223,51 @@ a lane whose tenants are all in its slice is sealed:
     stored: {backup.service: "", nginx.service: ""}
   - log: []
 
-releasing the containers releases the shield, or it would push production away:
-  - do: [*exclusive]
+releasing the containers frees only them and the slices above them:
+  - do: [*exclusive, [remove_unit, docker.service], [start, prod-db-1, {cgroup_parent: work.slice, labels: {com.docker.compose.project: prod}}], [add_unit, worker.service, {slice: work.slice}]]
+    "on": {prod-db-1: *lane}
   - run: [pause, 1h, --release, containers]
-    "on": {prod-db-1: 0-31, nginx.service: 0-31, node-exporter: 0-31}
-  - "on": {prod-db-1: 0-31, nginx.service: 0-31}
+    "on": &containers_free {prod-db-1: 0-31, forgejo-runner: 0-31, nginx.service: *open, worker.service: *open, node-exporter: *open, user.slice: *open}
+  - never: [" -> "]
+  - do: [[start, sglang], [start, visitor]]
+    "on": {sglang: 0-31, visitor: *open}
+  - do: [[stop_docker]]
+    run: [apply, --only, shield]
+    exit: 3
+    never: ["0-31 -> "]
+  - do: [[start_docker]]
+    "on": *containers_free
+  - run: [resume]
+  - "on": {prod-db-1: *lane, forgejo-runner: *open, sglang: *lane}
+
+releasing the units frees the named ones and the lanes' slices, and no stranger:
+  - do:
+      - [add_unit, session-1.scope, {slice: user-1000.slice}]
+      - [add_unit, session-2.scope, {slice: user-1001.slice}]
+      - [start, job, {cgroup_parent: hosttune-ci.slice}]
+      - [config, "lanes: {prod: {cores: 0-3, exclusive: true, units: [nginx.service], containers: [sglang]}, ci: {cores: rest, units: [user-1000.slice]}}"]
+  - run: [pause, 1h, --release, units]
+  - "on": {nginx.service: 0-31, job: 0-31, session-1.scope: 0-31, session-2.scope: *open, sglang: *lane, node-exporter: *open}
+  - never: [" -> "]
+  - run: [resume]
+  - "on": {nginx.service: *lane, job: *open, session-1.scope: *open, user.slice: *open}
+
+releasing the vms changes nothing where none runs, and frees only those of a lane:
+  - do: [*exclusive, [edit, "exclusive: true", "exclusive: true\n    vms: [db]"]]
+  - run: [pause, 1h, --release, vms]
+    never: [" -> "]
+  - do: [[start_vm, db, 500], [start_vm, other, 501]]
+    "on":
+      /machine.slice/machine-qemu\x2d500\x2dvm.scope: 0-31
+      /machine.slice/machine-qemu\x2d501\x2dvm.scope: *open
+      nginx.service: *open
+      sglang: *lane
+  - never: [" -> "]
 
 releasing the containers frees them from a named slice too:
   - do: [[edit, "    cores: rest\n", "    cores: rest\n    units: [system.slice]\n"]]
   - run: [pause, 1h, --release, containers]
-  - "on": {prod-db-1: 0-31}
+  - "on": {prod-db-1: 0-31, nginx.service: *open}
 
 the shield alone can be released:
   - do: [*exclusive]
@@ -253,20 +303,6 @@ a CPU that goes offline and returns costs no write:
   - do: [[set_online, 0-31]]
     never: [drift]
     "on": {user.slice: *open, nginx.service: *open, node-exporter: *open}
-
-Docker keeps every CPU while a container asks for more than the open ones:
-  - do:
-      - [start, big, {running: false, cpu_quota: 24.5}]
-      - [config, "lanes: {prod: {cores: 0-3, exclusive: true}}"]
-    says: [it would refuse container big]
-    "on": {docker.service: 0-31, nginx.service: *open, node-exporter: *open}
-  - log: []
-  - do: [[remove, big]]
-    log: []
-    "on": {docker.service: 0-31}
-  - do: [[start, big, {running: false, cpu_quota: 24.0}]]
-    "on": {docker.service: *open, system.slice: *open}
-  - log: []
 
 globs take services, instances and scopes, and a whole name outranks them:
   - do:

@@ -1,0 +1,1 @@
+"""The commands that look and advise. A pass imports none of them."""

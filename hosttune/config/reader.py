@@ -1,0 +1,44 @@
+"""Reads single values from the tree, and gathers what is wrong with them."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
+
+from hosttune.config import values
+from hosttune.config.document import Node
+from hosttune.config.model import Want
+from hosttune.errors import BadValue, Place, Problem
+
+Value = TypeVar("Value")
+
+
+class Reader:
+    def __init__(self) -> None:
+        self.problems: list[Problem] = []
+
+    def wants(self, fields: Mapping[str, Node], rules: Mapping[str, Any]) -> dict[str, Want]:
+        """The keys that are settings. Each one's rule in the schema names its parser."""
+        wants = {}
+        for key, node in fields.items():
+            if "x-read" in (rule := rules.get(key, {})):
+                read = self.texts if rule["type"] == "array" else self.value
+                wants[key] = Want(read(node, getattr(values, rule["x-read"])), node.place)
+        return wants
+
+    def each(self, node: Node | None, build: Callable[[Node], Value | None]) -> dict[Value, Place]:
+        built = ((build(item), item.place) for item in (node.items if node else []))
+        return {value: place for value, place in built if value is not None}
+
+    def texts(self, node: Node | None, parse: Callable[[str], Value]) -> dict[Value, Place]:
+        return self.each(node, lambda item: self.value(item, parse))
+
+    def value(self, node: Node | None, parse: Callable[[str], Value]) -> Value | None:
+        if node is None or node.text is None:
+            return None
+        try:
+            return parse(node.text)
+        except BadValue as error:
+            self.refuse(node.place, error.what, error.fix)
+            return None
+
+    def refuse(self, place: Place, what: str, fix: str) -> None:
+        self.problems.append(Problem(what, fix, place))

@@ -1,0 +1,1 @@
+"""Passes in a loop, and what wakes it early."""

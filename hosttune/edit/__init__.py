@@ -1,0 +1,1 @@
+"""`hosttune edit`: the config is changed in a copy, which replaces it only once it is accepted."""

@@ -1,0 +1,124 @@
+"""What a unit's own files give it, apart from what `systemctl set-property --runtime` has set."""
+
+import mmap
+import os
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+
+from hosttune.cpuset import EMPTY, CpuSet
+from hosttune.errors import BadValue
+from hosttune.machine.ports import CPUS, MEMORY_LIMIT, MEMORY_NODES, TextFiles
+from hosttune.machine.unit_sources import RUNTIME_CONTROL, UnitSources, parse
+
+PROPERTIES = {CPUS: "AllowedCPUs", MEMORY_NODES: "AllowedMemoryNodes", MEMORY_LIMIT: "MemoryMax"}
+
+_SECTION = re.compile(r"^[ \t]*\[(.*)\][ \t\r]*$", re.MULTILINE)
+_SIZE = re.compile(r"(\d{1,18}(?:\.\d{1,18})?) ?([BKMGTPE%]?)")
+
+
+def drop_in_name(setting: str) -> str:
+    return f"50-{PROPERTIES[setting]}.conf"
+
+
+def runtime_drop_ins(unit: str, setting: str) -> list[str]:
+    """Where `set-property --runtime` writes: the second place is for a transient unit."""
+    return [f"{folder}/{unit}.d/{drop_in_name(setting)}" for folder in RUNTIME_CONTROL]
+
+
+def section_of(unit: str) -> str:
+    """The section of a unit's file in which systemd heeds these keys, such as [Service]."""
+    return unit.rpartition(".")[2].capitalize()
+
+
+class _WithoutOverrides:
+    def __init__(self, files: TextFiles) -> None:
+        self.files = files
+
+    def read(self, path: str) -> str | None:
+        return self.files.read(path)
+
+    def list(self, folder: str) -> Sequence[str]:
+        hidden = [*map(drop_in_name, PROPERTIES)] if folder.startswith(RUNTIME_CONTROL) else []
+        return [name for name in self.files.list(folder) if name not in hidden]
+
+
+class OwnFiles:
+    """Each unit's files are read once, so this is good for one look at the host."""
+
+    def __init__(self, files: TextFiles) -> None:
+        self.files = files
+        self.sources = UnitSources(_WithoutOverrides(files))
+        self._texts: dict[str, list[str | None]] = {}
+
+    def pin(self, unit: str, setting: str) -> CpuSet:
+        return _added_up(self._own_values(unit, setting))
+
+    def memory_max(self, unit: str, host_memory: int) -> int:
+        """In bytes. 0 is no ceiling."""
+        *_, last = "", *self._own_values(unit, MEMORY_LIMIT)
+        if not (match := _SIZE.fullmatch(last)):
+            return 0
+        factor = host_memory / 100 if match[2] == "%" else 1024 ** "BKMGTPE".index(match[2] or "B")
+        return int(float(match[1]) * factor) // mmap.PAGESIZE * mmap.PAGESIZE
+
+    def override(self, unit: str, setting: str) -> CpuSet | None:
+        """The pin in the runtime drop-in. None if there is none, and so the own files count."""
+        values = self._runtime_values(unit, setting)
+        return _added_up(values) if values else None
+
+    def is_overridden(self, unit: str, setting: str) -> bool:
+        return bool(self._runtime_values(unit, setting))
+
+    def is_secret(self, unit: str) -> bool:
+        """Whether one of its files is for root's eyes only, and this is another user."""
+        return None in self._own_texts(unit) and os.geteuid() != 0
+
+    def hidden_drop_in(self, unit: str, setting: str) -> str | None:
+        """An own drop-in that has the runtime one's name, and that systemd therefore skips."""
+        paths = self.sources.drop_ins(unit)
+        return next((path for path in paths if path.endswith(f"/{drop_in_name(setting)}")), None)
+
+    def record(self) -> dict[str, str]:
+        """For a recording: a file with just the own settings of each unit that has a drop-in."""
+        folders = (name for folder in RUNTIME_CONTROL for name in self.files.list(folder))
+        texts = {}
+        for unit in (name.removesuffix(".d") for name in folders if name.endswith(".d")):
+            own = ((key, self._own_values(unit, setting)) for setting, key in PROPERTIES.items())
+            if lines := "".join(f"{key}={value}\n" for key, values in own for value in values):
+                texts[f"/etc/systemd/system/{unit}"] = f"[{section_of(unit)}]\n{lines}"
+        return texts
+
+    def _runtime_values(self, unit: str, setting: str) -> list[str]:
+        texts = filter(None, map(self.files.read, runtime_drop_ins(unit, setting)))
+        # A link to a hidden drop-in reads as that file, and lacks the heading that systemd writes.
+        made = (text for text in texts if "systemctl set-property" in text)
+        return [value for text in made for value in _values(unit, setting, text)]
+
+    def _own_values(self, unit: str, setting: str) -> Iterator[str]:
+        for text in self._own_texts(unit):
+            yield from _values(unit, setting, text or "")
+
+    def _own_texts(self, unit: str) -> list[str | None]:
+        if unit not in self._texts:
+            paths = filter(None, [self.sources.fragment(unit), *self.sources.drop_ins(unit)])
+            self._texts[unit] = [*map(self.files.read, paths)]
+        return self._texts[unit]
+
+
+def _values(unit: str, setting: str, text: str) -> Iterator[str]:
+    key, instance = PROPERTIES[setting], unit.rpartition(".")[0].partition("@")[2]
+    parts = _SECTION.split(text) if key in text else []
+    for section, body in zip(parts[1::2], parts[2::2], strict=True):
+        for line in parse("", body) if section == section_of(unit) else ():
+            if line.key == key:
+                yield re.sub("%[iI]", lambda _: instance, line.value)
+
+
+def _added_up(values: Iterable[str]) -> CpuSet:
+    """An empty value clears the ones before it, and systemd skips one that it cannot read."""
+    numbers = EMPTY
+    for value in values:
+        with suppress(BadValue):
+            numbers = numbers | CpuSet.parse(value.replace('"', "")) if value else EMPTY
+    return numbers

@@ -1,0 +1,1 @@
+"""What should be. It reads and writes nothing."""

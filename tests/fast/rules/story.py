@@ -1,0 +1,271 @@
+"""The steps that a story is made of. Each acts on the host, tells the model, and is judged."""
+
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from functools import partial
+from unittest.mock import patch
+
+from hosttune.cpuset import EMPTY, CpuSet
+from hosttune.machine.ports import Unit
+from tests.fast.box import cli
+from tests.fast.rules import each_pass, each_write
+from tests.fast.rules.host import AFFINITY, ALL, PICKY, Host
+from tests.fast.rules.model import Model
+from tests.fast.running_daemon import RunningDaemon
+
+COMMANDS = ("apply", "check", "pause", "profile", "resume", "revert")
+UNIT_PINS = {"api.service": "2-3", "cron.service": "1-2"}  # in their own files
+
+
+class Story:
+    def __init__(self, folder, by_hand=False, picky=False):
+        self.config_path, self.writes, self.faults = folder / "hosttune.yaml", [], []
+        units = {name: Unit(cpus=CpuSet.parse(pin)) for name, pin in UNIT_PINS.items() if by_hand}
+        units |= {PICKY: Unit(affinity=AFFINITY)} if picky else {}
+        self.host = Host(self._judge_write, units)
+        if by_hand:
+            self.host.tune_by_hand()
+        self.model = Model(self.host)
+        self.start("web", "3-4" if by_hand else "")
+        for name in ("db", "ci-1", "misc"):
+            self.start(name)
+        self.edit({})
+
+    def take(self, name=None, *arguments):
+        if name:
+            getattr(self, name)(*arguments)
+
+    # The config.
+
+    def edit(self, changes):
+        """A good edit, which also mends a misspelt key. It names only cards that can take it."""
+        model, cards = self.model, "0" if self.host.has_small_card else "all"
+        model.config = replace(model.config, **changes, cards=cards)
+        model.has_typo = model.is_accepted = False
+        self.config_path.write_text(model.config.text())
+
+    def move(self, layout):
+        self.edit({"layout": layout})
+
+    def toggle_rule(self, rule):
+        config = self.model.config
+        self.edit({"rules": config.rules ^ {rule}, "misspelt": config.misspelt - {rule}})
+
+    def misspell_rule(self, rule):
+        """Or mends it, the second time."""
+        config = self.model.config
+        self.edit({"rules": config.rules | {rule}, "misspelt": config.misspelt ^ {rule}})
+
+    def misspell_key(self):
+        if self.model.is_accepted:
+            self.model.has_typo = True
+            self.config_path.write_text(
+                self.model.config.text().replace('"exclusive"', '"exclusve"')
+            )
+
+    # The world.
+
+    def heat(self, device):
+        """Or cools it, the second time."""
+        self.model.hot ^= {device}
+        self.host.set_celsius(device, 99 if device in self.model.hot else 50)
+
+    def start(self, name, pin=""):
+        if self.host.docker_is_up:
+            self.host.clock.sleep(1)
+            self.model.forget(name)
+            self.model.own_pins[name] = CpuSet.parse(pin) if pin else EMPTY
+            self.host.start(name, self.model.own_pins[name])
+
+    def remove(self, name):
+        if self.host.docker_is_up:
+            self.model.forget(name)
+            self.host.remove(name)
+
+    def docker(self):
+        """Stops it, or starts it again."""
+        self.host.set_docker(not self.host.docker_is_up)
+
+    def break_writes(self, target):
+        self.host.broken = target
+
+    def hotplug(self, cpu):
+        """Takes a CPU offline, or brings back the one that is."""
+        self.host.set_online(ALL - CpuSet([cpu]) if self.host.view().online == ALL else ALL)
+
+    def reboot(self, with_small_card=False):
+        self.host.has_small_card |= with_small_card and self.model.is_accepted
+        self.host.clock.sleep(60)
+        self.host.reboot()
+        self.model.boot()
+
+    def wait_out_the_pause(self):
+        self.host.clock.sleep(2 * 86400)
+        self.model.paused_at, self.model.released = None, set()
+
+    # The commands.
+
+    def apply(self):
+        if self.model.has_typo and not self.model.is_reverted:
+            with self._judged():
+                code = self._run("apply").exit_code
+                if not self.model.paused_at:  # during a pause, `apply` only answers heat
+                    self._expect(not self.writes, "a refused config writes nothing")
+                    self._expect(code == 2, "a refused config exits 2")
+            return
+        code = self._whole_pass(lambda: self._run("apply").exit_code)
+        with self._judged():
+            again = self._run("apply")
+            self._expect(again.exit_code == code, f"a second pass exits {code}, as the first did")
+            self._expect(not self.writes or self.host.broken, "a second pass writes nothing")
+            is_silent = code != 0 or self.model.is_reverted or self.model.paused_at
+            is_silent = is_silent or self.model.released or not again.output
+            self._expect(is_silent, "a second pass prints nothing")
+        if not (self.model.paused_at or self.model.released or self.model.is_reverted):
+            self._expect_now((self.check() == 0) == (code == 0), "check agrees with apply")
+
+    def check(self):
+        model = self.model
+        self.host.clock.sleep(120)
+        with self._judged():
+            code = self._run("check").exit_code
+            self._expect(not self.writes, "check writes nothing")
+            self._expect((code == 2) == model.has_typo, "check refuses only a wrong config")
+            if code == 0:
+                is_paused = model.paused_at or model.released or model.is_reverted
+                self._expect(not is_paused, "check does not pass a pause")
+                for difference in each_pass.differences(model, self.host.view()):
+                    self.faults.append(("check passes only a host that matches", difference))
+        return code
+
+    def daemon(self):
+        """Starts it for one whole pass."""
+        self._start_daemon().stop()
+
+    def daemon_hears_of(self, name, *meanwhile):
+        """After the step `meanwhile`, a container starts and sets off the daemon's narrow pass."""
+        daemon = self._start_daemon()
+        self.take(*meanwhile)
+        self.start(name)
+
+        def hear():
+            daemon.daemon.inbox.put(self.host.containers[name].id)
+            daemon.expect("WATCHDOG=1")
+
+        try:
+            if self.host.docker_is_up:
+                self._command(hear, [partial(each_pass.a_new_container_gets_its_place, name=name)])
+        finally:
+            daemon.stop()
+
+    def profile(self, action, name):
+        model = self.model
+        if model.has_typo and (action == "on" or not model.is_accepted):
+            return
+        model.by_hand.pop(name, None)
+        model.by_hand |= {} if action == "auto" else {name: action == "on"}
+        code = self._command(lambda: self._run("profile", action, name).exit_code, [])
+        self._expect_now(code != 2, "a profile can be switched")
+        model.named_before = set()
+
+    def pause(self, release=None):
+        model, kinds = self.model, set(release.split(",") if release else ())
+        model.released = kinds
+        model.paused_at = None if kinds else model.paused_at or self.host.view().limits
+        words = ["pause", "1d", *(["--release", release] if release else [])]
+        lifted = partial(each_pass.what_is_no_longer_named_is_lifted, kinds=kinds)
+        code = self._command(lambda: self._run(*words).exit_code, [lifted])
+        self._expect_now(code != 2, "pause always works")
+        model.named_before = set()
+
+    def revert(self):
+        model = self.model
+        model.is_reverted, model.paused_at, model.released = True, None, set()
+        rules = [each_pass.revert_goes_back_to_what_was_found, each_pass.exit_3_has_a_reason]
+        code = self._command(lambda: self._run("revert").exit_code, rules)
+        self._expect_now(code != 2, "revert always works")
+
+    def resume(self):
+        model = self.model
+        if not (model.paused_at or model.released or model.is_reverted):
+            return
+        model.is_reverted, model.paused_at, model.released = False, None, set()
+        if model.has_typo:
+            self._command(lambda: self._run("resume").exit_code, [])
+        else:
+            self._whole_pass(lambda: self._run("resume").exit_code)
+
+    # Running and judging.
+
+    def _start_daemon(self):
+        model, started = self.model, []
+
+        def start():
+            started.append(RunningDaemon(self, self.host.machine))
+            started[0].expect("WATCHDOG=1")
+            # It has no exit code. With nothing in its way, it must do as well as an exit 0.
+            return 3 if model.has_trouble(self.host.view()) else 0
+
+        if model.has_typo and not model.is_accepted and not model.is_reverted:
+            with self._judged():
+                start()
+                self._expect(not self.writes, "a boot with a refused config sets nothing")
+        else:
+            self._whole_pass(start)
+        return started[0]
+
+    def _whole_pass(self, run):
+        model = self.model
+        code = self._command(run, each_pass.AFTER_A_PASS)
+        if not (model.is_reverted or model.paused_at):
+            model.is_accepted, model.laid_out = True, model.config
+        return code
+
+    def _command(self, run, rules):
+        self.host.clock.sleep(120)  # a heat profile stays on for a minute at least
+        with self._judged():
+            before, code = self.host.view(), run()
+            after = self.host.view()
+            for rule in (*each_pass.AFTER_ANY_COMMAND, *rules):
+                name = getattr(rule, "func", rule).__name__
+                self.faults += ((name, fault) for fault in rule(self.model, before, after, code))
+        self.model.note_pass(after, code)
+        return code
+
+    def _run(self, *words):
+        with ExitStack() as stack:
+            for name in COMMANDS:
+                opener = f"hosttune.cli.{name}.open_machine"
+                stack.enter_context(patch(opener, lambda _: self.host.machine))
+            # With `--machine`, a command that missed the patch still cannot reach the live host.
+            result = cli(*words, "-c", self.config_path, "--machine", "no such file")
+        self.said = f"`{' '.join(words)}` exited {result.exit_code}:\n{result.output}"
+        self.model.output = result.output
+        self._expect("Traceback" not in result.output, "no command crashes")
+        return result
+
+    def _judge_write(self, what, before, after):
+        """It only takes notes, since hosttune would catch an exception."""
+        self.writes.append(what)
+        for rule in each_write.RULES:
+            faults = rule(self.model, before, after)
+            self.faults += ((rule.__name__, f"after {what}, {fault}") for fault in faults)
+
+    def _expect(self, holds, rule):
+        if not holds:
+            self.faults.append((rule, "not so"))
+
+    def _expect_now(self, holds, rule):
+        self._expect(holds, rule)
+        self._fail_on_faults()
+
+    @contextmanager
+    def _judged(self):
+        self.writes, self.said = [], ""
+        self.model.before_command, self.model.output = self.host.view(), ""
+        yield
+        self._fail_on_faults()
+
+    def _fail_on_faults(self):
+        lines = [f"{rule}: {fault}" for rule, fault in self.faults]
+        assert not lines, "\n".join([*lines, "The writes:", *self.writes, self.said])
