@@ -24,7 +24,8 @@ LOST_RULE_FIX = (
 Part = TypeVar("Part")
 Figures = dict[str, dict[str, float]]  # metric -> lane or card -> value
 
-CONFIG, NEW, HARDWARE, DRIFT, PROFILE = CAUSES = ("config", "new", "hardware", "drift", "profile")
+CAUSES = ("config", "new", "hardware", "drift", "profile", "target")
+CONFIG, NEW, HARDWARE, DRIFT, PROFILE, TARGET = CAUSES
 
 
 class Key(NamedTuple):
@@ -149,6 +150,7 @@ class Ledger:
         self.passes: dict[str, Stamp] = {}  # "apply" or "daemon" -> its last pass
         self.lanes: dict[str, LaneSummary] = {}
         self.figures: dict[str, Figures] = {}  # by kind
+        self.targets: Figures = {}  # the targets that are in force, and the caps chosen for them
         self.drifts: dict[str, dict[str, int]] = {}  # kind -> lane -> count
         self.last_drift = Drift()
         self.rivals: dict[Key, Actor] = {}  # who was last seen to undo each setting
@@ -195,6 +197,7 @@ class Ledger:
                 "/".join(k): to_json(v) for k, v in self.rivals.items() if k in self.entries
             },
             "figures": self.figures,
+            "targets": self.targets,
             "lifted": _entries_json(self.lifted),
             "cooling": _entries_json(self.cooling),
             "rules": {
@@ -247,6 +250,7 @@ class Ledger:
         ledger.passes = table("passes", partial(_record, Stamp))
         ledger.lanes = table("lanes", partial(_record, LaneSummary))
         ledger.figures = table("figures", _figures)
+        ledger.targets = whole("targets", _figures, {})
         ledger.drifts = table("drifts", _counts)
         ledger.last_drift = whole("last_drift", partial(from_json, Drift), Drift())
         if rivals := table("rivals", partial(_record, Actor)):

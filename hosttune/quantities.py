@@ -41,8 +41,8 @@ def parse_frequency(text: str, example: str = "4.5 GHz") -> int:
     return khz
 
 
-def parse_power(text: str) -> int:
-    milliwatts = _parse(text, {"w": 1000}, "write watts, such as 400 W, or min, or default")
+def parse_power(text: str, fix: str = "write watts, such as 400 W, or min, or default") -> int:
+    milliwatts = _parse(text, {"w": 1000}, fix)
     if not milliwatts:
         raise BadValue(f"{quoted(text)} is not a number of watts above 0", "write, say, 400 W")
     return milliwatts

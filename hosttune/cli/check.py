@@ -16,6 +16,7 @@ from hosttune.cli.reports import finish, pause_lines
 from hosttune.config.load import load_config
 from hosttune.engine.results import folded
 from hosttune.errors import Exit, Refused
+from hosttune.passes.holding import target_failures
 from hosttune.passes.inputs import validate_on
 from hosttune.passes.preview import preview
 from hosttune.passes.report import Report
@@ -39,7 +40,8 @@ def command(
 ) -> Exit:
     """Is the config valid, and does the host match it? Reads only.
 
-    Exits 0 if so, 1 for drift or a pause, 2 for a bad config, 3 if something cannot be read.
+    Exits 0 if so, 1 for drift or a pause, 2 for a bad config, 3 if something cannot be read
+    or a target is not held.
     """
     try:
         if config_only:
@@ -49,7 +51,9 @@ def command(
             report = Report(pauses=(), now=0)
             report.config_hash = config.digest
         else:
-            report, _ = preview(open_machine(machine_path), Request(config_path, kinds, at=at))
+            machine = open_machine(machine_path)
+            report, _ = preview(machine, Request(config_path, kinds, at=at))
+            report.failures += target_failures(machine, report)
     except Refused as error:
         # Runners read annotations from stderr too, and a refusal leaves stdout empty.
         for problem in error.problems if output == "github" else ():

@@ -6,6 +6,7 @@ from hosttune.config.document import Node
 from hosttune.config.model import Config, ContainerRule, LaneConfig, Selector
 from hosttune.config.profiles import read_profiles
 from hosttune.config.reader import Reader
+from hosttune.config.targets import read_slowing, read_targets
 from hosttune.cpuset import EMPTY, CpuSet
 from hosttune.errors import Place, did_you_mean, quoted
 
@@ -14,17 +15,21 @@ class Builder(Reader):
     def config(self, root: Node, digest: str) -> Config:
         fields, nothing = root.fields, Node(root.place, None)
         self.value(fields.get("version"), values.version)
-        contents = [fields[name] for name in ("lanes", "profiles", "gpus") if name in fields]
+        sections = ("lanes", "profiles", "gpus", "keep_below")
+        contents = [fields[name] for name in sections if name in fields]
         if root.value == fields and all(node.value == {} for node in contents):
             what = "the file has neither lanes nor gpus"
             self.refuse(root.place, what, "add one; to release everything, run `hosttune revert`")
-        lanes = fields.get("lanes", nothing)
+        lanes, keep_below = fields.get("lanes", nothing), fields.get("keep_below", nothing)
+        slowing = read_slowing(self, keep_below, lanes.fields)
         return Config(
             digest=digest,
             lanes=tuple(self.lane(key, lanes.keys[key], n) for key, n in lanes.fields.items()),
             cards=tuple(read_cards(self, fields.get("gpus", nothing))),
-            profiles=read_profiles(self, fields.get("profiles", nothing), lanes.fields),
+            profiles=read_profiles(self, fields.get("profiles", nothing), lanes.fields, slowing),
             metrics=bool(self.value(fields.get("metrics"), values.boolean)),
+            targets=read_targets(self, keep_below),
+            slowing=slowing,
         )
 
     def lane(self, name: str, place: Place, node: Node) -> LaneConfig:

@@ -7,6 +7,7 @@ from functools import lru_cache
 from importlib import import_module
 
 from hosttune import __version__
+from hosttune.config import targets
 from hosttune.config.build import Builder
 from hosttune.config.conflicts import conflicts
 from hosttune.config.document import parse_document
@@ -61,6 +62,7 @@ def parse_config(data: bytes, path: str, skip_schema: bool = False) -> Config:
         explained = {problem.place for problem in problems if problem.place != root.place}
         problems += [p for p in schema_problems(root) if p.place not in explained]
     problems += conflicts(config)
+    problems = problems or [*targets.conflicts(config)]
     if problems:
         raise Refused(in_file_order(problems))
     return replace(config, source=data)

@@ -1,6 +1,6 @@
 """The config as values. Each keeps its place in the file, for refusals that come later."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -12,6 +12,10 @@ from hosttune.topology import Card
 
 CAP, FLOOR = "max_frequency", "min_frequency"
 EXCLUSIVE, INTERRUPTS, PERSISTENCE = "exclusive", "interrupts", "persistence"
+POWER_LIMIT, MAX_CLOCK = "power_limit", "max_clock"
+CPU_TEMPERATURE, GPU_TEMPERATURE = TEMPERATURES = ("cpu_temperature", "gpu_temperature")
+CPU_POWER, POWER = "cpu_power", "power"
+ANY_CARD = "gpus"  # as `busy` names it
 LOCAL = "local"
 SLICE_ROOT = "hosttune.slice"
 
@@ -138,6 +142,35 @@ class Patch:
 
 
 @dataclass(frozen=True)
+class Slowing:
+    """An entry of `by_slowing`."""
+
+    key: str  # the setting that is lowered
+    down_to: Want
+    place: Place
+    lane: str = ""
+    cards: tuple[GpuKey, ...] = ()
+
+    @property
+    def name(self) -> str:
+        if self.lane:
+            return f"lane {self.lane}"
+        return f"gpus {', '.join(map(str, self.cards))}" + " (clock)" * (self.key == MAX_CLOCK)
+
+    @property
+    def kind(self) -> str:
+        return KIND_OF[self.key]
+
+    def affects(self, target: str) -> bool:
+        return target == POWER or (target == GPU_TEMPERATURE) == bool(self.cards)
+
+    def patch(self, value: Any) -> Patch:
+        wants = {self.key: Want(value, self.down_to.place)}
+        cards = tuple(CardConfig(key, self.place, wants) for key in self.cards)
+        return Patch({self.lane: wants} if self.lane else {}, cards)
+
+
+@dataclass(frozen=True)
 class Heat:
     device: str
     above: float
@@ -153,9 +186,11 @@ class When:
     minutes: int  # one bit for each minute of the week
     times: str  # the days and hours as they were typed
     heat: Heat | None
+    busy: Want | None = None  # a lane's name, or ANY_CARD
 
     def __str__(self) -> str:
-        return "; ".join(filter(None, [self.times, str(self.heat or "")]))
+        busy = f"busy: {self.busy.value}" if self.busy else ""
+        return "; ".join(filter(None, [self.times, str(self.heat or ""), busy]))
 
 
 @dataclass(frozen=True)
@@ -163,14 +198,20 @@ class Profile:
     name: str
     when: When | None
     patch: Patch
+    targets: Wants = field(default_factory=dict)
+    slowed_kinds: frozenset[str] = frozenset()  # those that are lowered for its targets
 
     @property
     def heat(self) -> Heat | None:
         return self.when.heat if self.when else None
 
     @property
+    def busy(self) -> Want | None:
+        return self.when.busy if self.when else None
+
+    @property
     def kinds(self) -> frozenset[str]:
-        return self.patch.kinds
+        return self.patch.kinds | self.slowed_kinds
 
 
 @dataclass(frozen=True)
@@ -181,6 +222,8 @@ class Config:
     profiles: tuple[Profile, ...] = ()
     metrics: bool = False
     source: bytes = b""  # the file as it was read
+    targets: Wants = field(default_factory=dict)  # in degrees Celsius and watts
+    slowing: tuple[Slowing, ...] = ()
 
     @property
     def patch(self) -> Patch:
@@ -188,13 +231,28 @@ class Config:
 
     @property
     def patches(self) -> list[Patch]:
-        """Its own, and then each profile's."""
-        return [self.patch, *(profile.patch for profile in self.profiles)]
+        """Its own, then each profile's, then the lowest that each entry of `by_slowing` sets."""
+        lowest = (entry.patch(entry.down_to.value) for entry in self.slowing)
+        return [self.patch, *(profile.patch for profile in self.profiles), *lowest]
+
+    @property
+    def every_target(self) -> Iterator[tuple[str, Want]]:
+        """Its own and its profiles', but for `none`."""
+        for wants in (self.targets, *(profile.targets for profile in self.profiles)):
+            yield from ((name, want) for name, want in wants.items() if want.value)
+
+    @property
+    def slowed_kinds(self) -> frozenset[str]:
+        return frozenset(entry.kind for entry in self.slowing)
+
+    @property
+    def needs_daemon(self) -> bool:
+        return bool(self.slowing) or any(profile.busy for profile in self.profiles)
 
     @property
     def kinds(self) -> frozenset[str]:
         """Those that it names."""
-        kinds = self.patch.kinds | self.profile_kinds
+        kinds = self.patch.kinds | self.profile_kinds | self.slowed_kinds
         # A named slice may hold another lane's tenants, and must then be pinned around them.
         if any(unit.endswith(".slice") for lane in self.lanes for unit in lane.units):
             kinds |= FOLLOWING_KINDS

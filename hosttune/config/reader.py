@@ -1,12 +1,12 @@
 """Reads single values from the tree, and gathers what is wrong with them."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any, TypeVar
 
 from hosttune.config import values
 from hosttune.config.document import Node
 from hosttune.config.model import Want
-from hosttune.errors import BadValue, Place, Problem
+from hosttune.errors import BadValue, Place, Problem, did_you_mean, listed, quoted
 
 Value = TypeVar("Value")
 
@@ -39,6 +39,12 @@ class Reader:
         except BadValue as error:
             self.refuse(node.place, error.what, error.fix)
             return None
+
+    def is_lane(self, name: str, place: Place, lanes: Collection[str]) -> bool:
+        if name not in lanes:
+            fix = did_you_mean(name, lanes, f"the lanes are {listed(lanes) or 'none'}")
+            self.refuse(place, f"the config has no lane {quoted(name)}", fix)
+        return name in lanes
 
     def refuse(self, place: Place, what: str, fix: str) -> None:
         self.problems.append(Problem(what, fix, place))

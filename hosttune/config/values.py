@@ -12,6 +12,8 @@ from hosttune.topology import EFFICIENCY, PERFORMANCE, VENDORS
 LONGEST_LANE_NAME = 64
 LONGEST_GLOB = 1024
 NONE, MIN, DEFAULT = "none", "min", "default"
+LOWEST_CELSIUS, HIGHEST_CELSIUS = 10, 125
+HIGHEST_WATTS = 100_000
 SMALLEST_BYTES, LARGEST_BYTES = 16 << 20, 512 << 40
 SLOWEST_RATE, FASTEST_RATE = 125 * 10**6, 10**13
 # The kernel rounds a ceiling down to whole pages, and no page is larger than this.
@@ -67,6 +69,40 @@ def power_limit(text: str) -> int | str | None:
     if text.lower() == NONE:
         return None
     return text.lower() if text.lower() in (MIN, DEFAULT) else parse_power(text)
+
+
+def lowest_frequency(text: str) -> int | str:
+    return MIN if text.lower() == MIN else parse_frequency(text, "3 GHz, or write min")
+
+
+def lowest_power(text: str) -> int | str:
+    fix = "write min, watts such as 450 W, or a clock such as 1500 MHz"
+    return MIN if text.lower() == MIN else parse_power(text, fix)
+
+
+def celsius(text: str, purpose: str = "switch at") -> float:
+    fix = f"write degrees Celsius from {LOWEST_CELSIUS} to {HIGHEST_CELSIUS}, such as 85 C"
+    words = " ".join(text.lower().split())
+    unit = next(filter(words.endswith, ("celsius", "c", "℃")), "")
+    number = words.removesuffix(unit).rstrip("°º ")
+    is_number = number.isascii() and number.replace(".", "", 1).isdecimal()
+    if not is_number or not LOWEST_CELSIUS <= float(number) <= HIGHEST_CELSIUS:
+        raise BadValue(f"{quoted(text)} is not a temperature to {purpose}", fix)
+    if not unit:
+        raise BadValue(f"{quoted(text)} has no unit", fix)
+    return float(number)
+
+
+def target_celsius(text: str) -> float | None:
+    return None if text.lower() == NONE else celsius(text, "keep below")
+
+
+def target_watts(text: str) -> float | None:
+    if text.lower() == NONE:
+        return None
+    if (watts := parse_power(text, "write watts, such as 950 W, or none") / 1000) > HIGHEST_WATTS:
+        raise BadValue(f"no host draws {quoted(text)}", "check the number and its unit")
+    return watts
 
 
 def memory_size(text: str) -> int | None:

@@ -12,10 +12,13 @@ from enum import Enum
 from hosttune.change import Remark, Result
 from hosttune.config.load import digest_of, read_config
 from hosttune.daemon.alarm import Alarm
+from hosttune.daemon.card_meter import NvidiaWatch
+from hosttune.daemon.keeper import Keeper
 from hosttune.engine.results import STATE, remark_lines
 from hosttune.engine.write_watch import WriteWatch
 from hosttune.errors import HosttuneError, Incomplete, Level, Log, Refused
 from hosttune.kinds import ALL_KINDS, BIRTH_KINDS, EVENT_KINDS, FOLLOWING_KINDS, SLOW_KINDS
+from hosttune.machine.live.nvml_watch import UsageWatch
 from hosttune.machine.ports import Machine
 from hosttune.passes.apply import apply
 from hosttune.passes.report import Report
@@ -41,13 +44,19 @@ class Signal(Enum):
 
 class Daemon:
     def __init__(
-        self, machine: Machine, config_path: str, log: Log, notify: Callable[[str], None]
+        self,
+        machine: Machine,
+        config_path: str,
+        log: Log,
+        notify: Callable[[str], None],
+        open_nvidia: Callable[[], NvidiaWatch] = UsageWatch,
     ) -> None:
         self.machine, self.config_path, self.log, self.notify = machine, config_path, log, notify
         # A container's id, or a signal. SimpleQueue is the one that a signal handler may use.
         self.inbox: queue.SimpleQueue[str | Signal] = queue.SimpleQueue()
         self.listener: threading.Thread | None = None
         self.alarm: Alarm | None = None
+        self.keeper = Keeper(machine, log, open_nvidia)
         self.said: dict[str, set[str]] = {}  # by kind: failures that are in the log already
         self.missed: set[str] = set()
         self.refusals: dict[str, Refused] = {}  # by the digest of the file, while it is refused
@@ -68,7 +77,8 @@ class Daemon:
         self.notify("READY=1")
         while True:
             self.notify("WATCHDOG=1")
-            messages = self._wait(min(self.feed_seconds, self.next_pass - time.monotonic()))
+            waits = (self.feed_seconds, self.next_pass - time.monotonic(), self.keeper.seconds_left)
+            messages = self._wait(min(waits))
             ids = frozenset(
                 message
                 for message in messages
@@ -79,6 +89,7 @@ class Daemon:
                 self.notify("STOPPING=1")
                 if self.alarm:
                     self.alarm.stop()
+                self.keeper.stop()
                 self.watch.close()
                 return
             if Signal.RESYNC in messages:
@@ -97,6 +108,12 @@ class Daemon:
                 if kinds := kinds | (EVENT_KINDS | FOLLOWING_KINDS if ids else frozenset()):
                     self._pass(kinds, ids)
             self._heal_writes()
+            self.keep_targets()
+
+    def keep_targets(self) -> None:
+        if self.keeper.seconds_left <= 0 and (due := self.keeper.look()):
+            self._pass(due.kinds, None, is_step=due.is_step)
+            self.keeper.after_writing()
 
     def _heal_writes(self) -> None:
         due = self.watch.take_due()
@@ -128,7 +145,11 @@ class Daemon:
         self.next_pass = max(started + PERIOD_SECONDS, time.monotonic() + 1)
 
     def _pass(
-        self, kinds: frozenset[str], ids: frozenset[str] | None, follows_write: bool = False
+        self,
+        kinds: frozenset[str],
+        ids: frozenset[str] | None,
+        follows_write: bool = False,
+        is_step: bool = False,
     ) -> None:
         started, digest = time.monotonic(), self._file_digest()
         request = Request(
@@ -138,6 +159,7 @@ class Daemon:
             DAEMON,
             docker_enforces=self.docker_enforces,
             follows_write=follows_write,
+            is_step=is_step,
             falls_back=True,
             # What the machine lacked for that file may have come, so a full pass asks again.
             refusal=None if kinds == ALL_KINDS else self.refusals.get(digest),
@@ -168,6 +190,7 @@ class Daemon:
         self._tell(report, is_whole)
         if ids is None and not follows_write:
             self._set_alarm(report)
+            self.keeper.follow(report)
         if report.wants_events and not (self.listener and self.listener.is_alive()):
             self.listener = threading.Thread(target=self._listen, daemon=True)
             self.listener.start()

@@ -70,6 +70,7 @@ def _files() -> dict[str, object]:
         f"{NODE}/has_memory": 0,
         "/sys/class/hwmon/hwmon0/name": "k10temp",
         "/sys/class/hwmon/hwmon0/temp1_input": 60_000,
+        "/sys/class/powercap/intel-rapl:0/name": "package-0",
     }
     for address in CARDS:
         device = {"vendor": "0x10de", "class": "0x030000", "numa_node": -1}

@@ -11,9 +11,11 @@ from hosttune.ledger import Actor, Ledger
 from hosttune.machine.ports import Machine
 
 
-def record_act(machine: Machine, log: Log, text: str, cause: str = "") -> None:
+def record_act(
+    machine: Machine, log: Log, text: str, cause: str = "", level: Level = Level.NOTICE
+) -> None:
     """Logs what a command did to hosttune itself, such as a pause, and puts it in the history."""
-    _record(machine, log, Level.NOTICE, text, Event(text, cause=cause))
+    _record(machine, log, level, text, Event(text, cause=cause))
 
 
 def record_changes(

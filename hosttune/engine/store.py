@@ -6,10 +6,8 @@ from dataclasses import replace
 from hosttune.errors import Incomplete
 from hosttune.kinds import KINDS
 from hosttune.ledger import Ledger
-from hosttune.machine.ports import LEDGER_PATH, RUN_FOLDER, Machine, boot_id
+from hosttune.machine.ports import LEDGER_PATH, RUN_FOLDER, SPARE_LEDGER_PATH, Machine, boot_id
 
-# Stands in while /var/lib is full or read-only, so that nothing set meanwhile is forgotten.
-SPARE_PATH = f"{RUN_FOLDER}/ledger.json"
 # Tells a lost ledger from a first pass.
 WITNESS_PATH = f"{RUN_FOLDER}/ledger-written"
 
@@ -20,6 +18,7 @@ class Store:
         self.warning = ""  # why the ledger, or a part of it, was not loaded
         self.error = ""  # why it was not saved
         self.is_new = False  # nothing shows that there ever was a ledger
+        self.spares_disk = False  # it is saved in /run, and the next ordinary pass moves it back
         self.ledger = Ledger()
         self._saved: bytes | None = None
         try:
@@ -36,7 +35,7 @@ class Store:
 
     def _load(self) -> None:
         state = self.machine.state
-        spare = state.read(SPARE_PATH)
+        spare = state.read(SPARE_LEDGER_PATH)
         self._saved = None if spare else state.read(LEDGER_PATH)
         if (data := spare or self._saved) is not None:
             self.ledger = Ledger.parse(data)
@@ -50,14 +49,19 @@ class Store:
         data, state = self.ledger.dump(), self.machine.state
         if data == self._saved:
             return
+        if self.spares_disk:
+            with suppress(Incomplete):
+                state.write(SPARE_LEDGER_PATH, data)
+                self._saved = data
+                return
         try:
             state.write(LEDGER_PATH, data)
-            state.remove(SPARE_PATH)
+            state.remove(SPARE_LEDGER_PATH)
             self.error = ""
         except Incomplete as error:
-            self.error = f"{error}; until it can be, the ledger is kept in {SPARE_PATH}"
+            self.error = f"{error}; until it can be, the ledger is kept in {SPARE_LEDGER_PATH}"
             try:
-                state.write(SPARE_PATH, data)
+                state.write(SPARE_LEDGER_PATH, data)
             except Incomplete as second:
                 self.error = f"{error}, and {second}"
         with suppress(Incomplete):  # without it, a loss is only taken for a first pass

@@ -7,7 +7,7 @@ from hosttune.config.model import EXCLUSIVE, ContainerRule, HasWants, Wants, sli
 from hosttune.cpuset import EMPTY, CpuSet
 from hosttune.errors import Problem, Refused, did_you_mean, quoted
 from hosttune.kinds import ALL_KINDS
-from hosttune.ledger import CONFIG, PROFILE
+from hosttune.ledger import CONFIG, PROFILE, TARGET
 
 
 @dataclass(frozen=True)
@@ -58,6 +58,7 @@ class Layout:
     is_placed: bool = True  # False where the lanes cannot be worked out, and there are none
     is_waiting: bool = False  # some lanes keep their old CPUs, since a tenant cannot leave them
     switches: Mapping[str, str] = field(default_factory=dict)  # by kind, the profiles that are on
+    steps: Mapping[str, str] = field(default_factory=dict)  # by kind, the caps chosen for targets
     released: frozenset[str] = frozenset()
     reverts: bool = False  # what is released goes back to what was found, and is not lifted
     unreleased_lanes: tuple[Lane, ...] = ()  # the lanes before a release
@@ -65,18 +66,21 @@ class Layout:
     def stamp(self, kind: str) -> str:
         """What the ledger remembers of the layout for this kind."""
         text = "-".join([self.digest, *self._variants])
-        return f"{text}+{self.switches[kind]}" if kind in self.switches else text
+        text += f"+{self.switches[kind]}" if kind in self.switches else ""
+        return f"{text}@{self.steps[kind]}" if kind in self.steps else text
 
     def cause_since(self, stamp: str, kind: str) -> str:
         """Why something else is wanted of this kind than under that stamp. Empty if it is not."""
         if stamp == self.stamp(kind):
             return ""
+        if _without_steps(stamp) == _without_steps(self.stamp(kind)):
+            return TARGET
         digest, variants, switches = _parts(stamp)
         is_same = digest == self.digest and kind not in {*variants, *self.released}
         return PROFILE if is_same and switches != self.switches.get(kind, "") else CONFIG
 
     def is_edited_since(self, stamp: str) -> bool:
-        """Whether that stamp differs by more than its profiles."""
+        """Whether that stamp differs by more than its profiles and its steps."""
         return _parts(stamp)[:2] != (self.digest, self._variants)
 
     @property
@@ -101,7 +105,11 @@ class Layout:
 NOTHING = Layout("nothing", released=ALL_KINDS)
 
 
+def _without_steps(stamp: str) -> str:
+    return stamp.partition("@")[0]
+
+
 def _parts(stamp: str) -> tuple[str, list[str], str]:
-    text, _, switches = stamp.partition("+")
+    text, _, switches = _without_steps(stamp).partition("+")
     digest, *variants = text.split("-")
     return digest, variants, switches

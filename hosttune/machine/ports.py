@@ -13,6 +13,9 @@ from hosttune.topology import Card
 STATE_FOLDER = "/var/lib/hosttune"
 RUN_FOLDER = "/run/hosttune"
 LEDGER_PATH = f"{STATE_FOLDER}/ledger.json"
+# Stands in while /var/lib is full or read-only, and between the steps that hold a target.
+SPARE_LEDGER_PATH = f"{RUN_FOLDER}/ledger.json"
+TARGETS_PATH = f"{RUN_FOLDER}/targets.json"
 BOOT_ID_PATH = "/proc/sys/kernel/random/boot_id"
 
 CPUS, MEMORY_NODES = "cpus", "memory_nodes"

@@ -90,6 +90,17 @@ def workloads_in(files: Files, cgroup: str) -> Iterator[str]:
             yield f"{cgroup}/{name}"
 
 
+def process_start(files: Files, pid: int) -> str:
+    """A pid can be reused; with its start time it names one process. Empty once that has ended."""
+    fields = stat_fields(files, pid)
+    return fields[19] if len(fields) > 19 and fields[0] != "Z" else ""
+
+
+def stat_fields(files: Files, pid: int | str) -> list[str]:
+    """From the state on, since the name before it may hold spaces."""
+    return read_text(files, f"/proc/{pid}/stat").rpartition(")")[2].split()
+
+
 def suspends(machine: Machine) -> str:
     """Changes with each suspend. The kernel counts no hibernation, but the clocks show one."""
     counts = (f"/sys/power/suspend_stats/{name}" for name in ("success", "fail"))

@@ -13,20 +13,23 @@ POWERCAP = "/sys/class/powercap"
 _TOP_ZONE = re.compile("intel-rapl:[0-9a-f]+")
 
 
+def package_zones(files: Files) -> list[str]:
+    zones = (f"{POWERCAP}/{name}" for name in files.list(POWERCAP) if _TOP_ZONE.fullmatch(name))
+    return [zone for zone in zones if read_text(files, f"{zone}/name").startswith("package-")]
+
+
 class EnergyMeter:
     """RAPL energy of all sockets since it was made. Read it more often than a counter wraps."""
 
     def __init__(self, files: Files) -> None:
         self.files = files
-        zones = [f"{POWERCAP}/{name}" for name in files.list(POWERCAP) if _TOP_ZONE.fullmatch(name)]
         self.ranges = {
-            zone: read_number(files, f"{zone}/max_energy_range_uj")
-            for zone in zones
-            if read_text(files, f"{zone}/name").startswith("package-")
+            zone: read_number(files, f"{zone}/max_energy_range_uj") for zone in package_zones(files)
         }
         self._last = self._counts()
         self._microjoules = 0
         self._is_whole = True
+        self.has_wrapped = False  # or started afresh, as after a suspend, which looks the same
 
     @property
     def joules(self) -> float | None:
@@ -44,6 +47,7 @@ class EnergyMeter:
             if count is None or last is None or (count < last and not span):
                 self._is_whole = False
             else:
+                self.has_wrapped |= count < last
                 self._microjoules += count - last + ((span or 0) if count < last else 0)
         self._last = counts
 

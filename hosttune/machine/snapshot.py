@@ -17,6 +17,7 @@ from hosttune.machine import (
     meminfo,
     pci,
     resctrl,
+    sensors,
     sysfs,
     thermometers,
 )
@@ -25,6 +26,8 @@ from hosttune.machine.ports import (
     BOOT_ID_PATH,
     CPUS,
     LEDGER_PATH,
+    SPARE_LEDGER_PATH,
+    TARGETS_PATH,
     Container,
     Files,
     Machine,
@@ -164,6 +167,7 @@ def _hardware_paths(files: Files) -> Iterator[str]:
                 yield from (f"{cache}/level", f"{cache}/shared_cpu_list")
     for paths in (cpufreq.snapshot_paths, thermometers.cpu_paths, resctrl.snapshot_paths):
         yield from paths(files)
+    yield from (f"{zone}/name" for zone in sensors.package_zones(files))
     for node in sysfs.numbered(files, sysfs.NODE, "node"):
         yield f"{sysfs.NODE}/node{node}/cpulist"
     for address in pci.nvidia_cards(files):
@@ -175,7 +179,7 @@ def _hardware_paths(files: Files) -> Iterator[str]:
 
 
 def _state_paths(recording: Recording) -> Iterator[str]:
-    yield from (BOOT_ID_PATH, LEDGER_PATH)
+    yield from (BOOT_ID_PATH, LEDGER_PATH, SPARE_LEDGER_PATH, TARGETS_PATH)
     groups = {container_cgroup(container) for container in recording.containers or ()}
     groups |= {unit_cgroup(name, unit) for name, unit in (recording.units or {}).items()}
     groups |= {parent for group in groups for parent in cgroups.ancestors(group)}

@@ -23,7 +23,7 @@ from hosttune.machine.ports import Machine
 from hosttune.passes import refusals
 from hosttune.passes.accepted import accept
 from hosttune.passes.cooling import end_cooling, heat_survey
-from hosttune.passes.metrics import publish
+from hosttune.passes.metrics import publish, target_figures
 from hosttune.passes.pause import Pause, active_pauses, is_reverted, released_kinds, skipped_kinds
 from hosttune.passes.recovery import Recovery
 from hosttune.passes.report import Report
@@ -53,6 +53,7 @@ class Pass:
         self.watch = watch
         self.is_prompted = request.container_ids is not None or request.follows_write
         self.store = Store(machine)
+        self.store.spares_disk = request.is_step
         self.ledger = self.store.ledger
         self.pauses = active_pauses(machine)
         if pause:
@@ -125,10 +126,15 @@ class Pass:
 
     def _cool(self, paused: frozenset[str]) -> None:
         if found := heat_survey(self.machine, self.ledger, self.request, paused):
+            self._note(found)
             record_heat(found, self.ledger, self.report, self.log)
             self.writer.write_all(found.survey)
             self.report.kinds |= found.survey.kinds
             self.report.failures += found.survey.failures
+
+    def _note(self, found: Surveyed) -> None:
+        self.report.surveys.append(found)
+        self.ledger.targets = target_figures(found.inputs) if found.inputs else {}
 
     def _recover(self, request: Request, skipped: frozenset[str]) -> frozenset[str]:
         """Returns the kinds that could not be read, and that this pass need not try again."""
@@ -154,6 +160,8 @@ class Pass:
                 self._record_refusal(refusal)
             raise
         self.report.kinds, self.report.refusal = found.survey.kinds, found.refusal
+        self.store.spares_disk &= found.survey.kinds < ALL_KINDS  # an edit is more than a step
+        self._note(found)
         if config := found.config:
             self.report.config_hash = config.digest
             self._accept(found, config)
@@ -209,7 +217,7 @@ class Pass:
 
     def _finish(self) -> None:
         request, ledger = self.request, self.ledger
-        is_periodic = request.runner == DAEMON and not self.is_prompted
+        is_periodic = request.runner == DAEMON and not (self.is_prompted or request.is_step)
         is_stamped = is_periodic or (request.kinds == ALL_KINDS and not request.releases)
         if is_stamped:
             has_failed = any(ledger.failures.values()) or any(p.damage for p in self.pauses)
@@ -219,9 +227,8 @@ class Pass:
         self.store.save()
         if self.store.error:
             self.report.failures.append(Remark(STATE, self.store.error))
-        if request.container_ids is None or any(
-            ln.change.cause == DRIFT for ln in self.report.lines
-        ):
+        is_narrow = request.container_ids is not None or self.store.spares_disk
+        if not is_narrow or any(line.change.cause == DRIFT for line in self.report.lines):
             self._publish(ledger)
 
     def _record_refusal(self, refusal: Refused) -> None:

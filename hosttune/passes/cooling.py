@@ -18,7 +18,7 @@ from hosttune.layout.resolve import with_cpus
 from hosttune.ledger import Ledger
 from hosttune.machine.ports import Machine
 from hosttune.passes.accepted import last_accepted
-from hosttune.passes.inputs import bare_context, wanted_on
+from hosttune.passes.inputs import bare_context, chosen_caps, wanted_on
 from hosttune.passes.request import Request, Surveyed, moment_of
 from hosttune.policy.steps import Inputs
 
@@ -41,6 +41,7 @@ def _heat_survey(
     config = load_config(request.config_path, ledger.header.validated, source)
     for_heat = [profile for profile in config.profiles if profile.heat]
     named = paused.intersection(kind for profile in for_heat for kind in profile.kinds)
+    named |= paused & config.slowed_kinds
     if not (named := named | {key.kind for key in ledger.cooling}):
         return None
     moment = moment_of(machine, config, ledger, request)
@@ -48,16 +49,23 @@ def _heat_survey(
     has_switched = any((each.name in on) != (each.name in were_on) for each in for_heat)
     kinds = named if has_switched else named & request.kinds
     context = bare_context(machine, ledger)
-    layout = wanted_on(context, Inputs(config, on, is_paused=True), kinds)
+    inputs = Inputs(config, on, chosen=chosen_caps(machine, config), is_paused=True)
+    layout = wanted_on(context, inputs, kinds)
     if ledger.lanes:  # the tenants are where the last pass left them
         cpus = dict.fromkeys((lane.name for lane in layout.lanes), EMPTY)
         layout = with_cpus(layout, cpus | cpus_in_force(layout, ledger), context.topology)
     of_cards = (absence for absence in layout.absent if not absence.kinds & LANE_KINDS)
     layout = replace(layout, absent=(*of_cards, *(moment.absent if moment else ())))
     own = copy(ledger)
-    own.entries, own.lifted, own.applied = ledger.cooling, {}, dict.fromkeys(named, config.digest)
+    own.entries, own.lifted = ledger.cooling, {}
+    # Against these stamps, a first change is put down to a heat profile, or else to a target.
+    hot = {kind for profile in inputs.profiles(for_heat=True) for kind in profile.kinds}
+    cool = replace(
+        layout, steps={}, switches={k: m for k, m in layout.switches.items() if k not in hot}
+    )
+    own.applied = {kind: cool.stamp(kind) for kind in named}
     context = replace(context, layout=layout, ledger=own, before_pause=ledger.entries)
-    return Surveyed(Survey(context, kinds, named), config, moment)
+    return Surveyed(Survey(context, kinds, named), inputs, moment)
 
 
 def end_cooling(ledger: Ledger, kinds: Collection[str]) -> None:

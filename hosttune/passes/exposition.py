@@ -11,9 +11,10 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 from hosttune.engine.fights import is_fought, rival_pids
 from hosttune.errors import listed
 from hosttune.kinds import KINDS, LANE_KINDS
-from hosttune.ledger import Ledger
+from hosttune.ledger import Figures, Ledger
 from hosttune.passes.pause import Pause
 from hosttune.settings.table import all_settings
+from hosttune.targets.choices import Reading
 
 
 def exposition(families: Iterable[Metric]) -> bytes:
@@ -80,6 +81,34 @@ def of_ledger(ledger: Ledger, pauses: Sequence[Pause], now: float) -> Iterator[M
         values = {(name,): name in ledger.header.profiles_on for name in profiles}
         yield family("profile_active", "1 for a profile that is on.", ["profile"], values)
     yield family("paused", "1 during a pause, a revert or a sweep.", [], {(): bool(pauses)})
+
+
+def of_targets(figures: Figures, readings: Mapping[str, Reading]) -> Iterator[Metric]:
+    """Without a daemon, there are no `readings`."""
+
+    def by_target(name: str, text: str, values: Mapping[str, float]) -> Metric:
+        return family(f"target_{name}", text, ["target"], {(n,): v for n, v in values.items()})
+
+    known: dict[str, Reading] = {}
+    for unit in filter(figures.get, ("celsius", "watts")):
+        own = {name: readings.get(name, Reading()) for name in figures[unit]}
+        values = {name: reading.value for name, reading in own.items() if reading.value}
+        known |= own
+        yield by_target(unit, "What keep_below is to keep it below.", figures[unit])
+        yield by_target(f"reading_{unit}", "What the daemon last read for it.", values)
+    for name in filter(figures.get, ("cap_hertz", "cap_watts")):
+        caps = {(entry,): cap for entry, cap in figures[name].items()}
+        yield family(f"target_{name}", "The cap of an entry of by_slowing.", ["entry"], caps)
+    yield by_target(
+        "out_of_reach",
+        "1 once it has been exceeded for a minute, with nothing left to slow.",
+        {name: reading.is_out_of_reach for name, reading in known.items()},
+    )
+    yield by_target(
+        "watched",
+        "0 while no daemon runs, or while its sensor cannot be read.",
+        {name: name in readings and not reading.trouble for name, reading in known.items()},
+    )
 
 
 def family(name: str, text: str, labels: list[str], values: Mapping[Any, float]) -> Metric:

@@ -4,11 +4,11 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
 from hosttune.config.load import in_file_order, load_config
-from hosttune.config.model import LOCAL, Config, GpuKey
+from hosttune.config.model import ANY_CARD, LOCAL, Config, GpuKey
 from hosttune.context import Context
 from hosttune.engine.store import Store
 from hosttune.errors import Incomplete, Problem, Refused
-from hosttune.kinds import ALL_KINDS, GPUS, LANE_KINDS, TENANT_KINDS
+from hosttune.kinds import ALL_KINDS, FREQUENCY, GPUS, LANE_KINDS, TENANT_KINDS
 from hosttune.layout.model import NOTHING, Absence, Lane, Layout
 from hosttune.layout.resolve import Facts, Unplaceable, resolve
 from hosttune.ledger import Ledger
@@ -20,6 +20,8 @@ from hosttune.policy.steps import Inputs, wanted
 from hosttune.profiles.moment import Moment
 from hosttune.settings.gpus.cards import Cards
 from hosttune.settings.gpus.judging import judge_cards
+from hosttune.targets.choices import read_choices
+from hosttune.targets.judging import missing_cards, missing_sensors, unfit_cards, unfit_lanes
 from hosttune.topology import Topology
 
 
@@ -44,7 +46,13 @@ def bare_context(machine: Machine, ledger: Ledger) -> Context:
 
 
 def inputs_now(machine: Machine, config: Config, ledger: Ledger) -> Inputs:
-    return Inputs(config, Moment(machine, config, ledger).on if config.profiles else ())
+    on = Moment(machine, config, ledger).on if config.profiles else ()
+    return Inputs(config, on, chosen=chosen_caps(machine, config))
+
+
+def chosen_caps(machine: Machine, config: Config) -> dict[str, int]:
+    """Every pass sets what the daemon last chose, so none undoes it."""
+    return read_choices(machine).chosen if config.slowing else {}
 
 
 def assess(context: Context, inputs: Inputs, kinds: Collection[str] = ALL_KINDS) -> Assessment:
@@ -68,7 +76,17 @@ def assess(context: Context, inputs: Inputs, kinds: Collection[str] = ALL_KINDS)
         unfit |= {(lane, kind) for lane in lanes if is_applied}
         refusals += () if is_applied else verdict.refusals
         foreseen += verdict.foreseen
-    layout = found.layout
+    layout, files = found.layout, context.machine.files
+    unfit_entries = unfit_lanes(config, layout, topology)
+    inputs = replace(
+        inputs, chosen={n: c for n, c in inputs.chosen.items() if n not in unfit_entries}
+    )
+    if is_applied:  # the daemon tells of a sensor that has vanished
+        absent += (Absence(frozenset({FREQUENCY}), _as_skipped(p)) for p in unfit_entries.values())
+    else:
+        refusals += [*unfit_entries.values(), *missing_sensors(files, config)]
+        if any(each.busy and each.busy.value == ANY_CARD for each in config.profiles):
+            refusals += missing_cards(files, config, context.shared(Cards.of).nvidia)
     if unknowns := [*(found.refusals if is_applied else ()), *found.unknowns]:
         layout = Layout(config.digest, is_placed=False)
         absent = [Absence(LANE_KINDS, problem) for problem in unknowns]
@@ -81,6 +99,7 @@ def assess(context: Context, inputs: Inputs, kinds: Collection[str] = ALL_KINDS)
         absent += (Absence(frozenset({GPUS}), problem) for problem in verdict.absent)
         refusals, foreseen = [*refusals, *verdict.refusals], [*foreseen, *verdict.foreseen]
         inputs = replace(inputs, cards=cards.named_by(keys))
+        refusals += () if is_accepted else unfit_cards(files, config, inputs.cards)
     layout = replace(layout, absent=tuple(dict.fromkeys(absent)))
     return Assessment(wanted(layout, replace(inputs, unfit=unfit)), refusals, foreseen)
 
@@ -120,7 +139,7 @@ def in_force(inputs: Inputs) -> Config:
     bare = Layout(config.digest, tuple(Lane(lane.name) for lane in config.lanes))
     pairs = zip(config.lanes, wanted(bare, inputs).lanes, strict=True)
     lanes = (replace(own, settings=lane.settings) for own, lane in pairs)
-    return replace(config, lanes=tuple(lanes), profiles=())
+    return replace(config, lanes=tuple(lanes), profiles=(), targets={}, slowing=())
 
 
 def validate_on(machine: Machine, config: Config) -> None:

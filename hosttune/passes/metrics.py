@@ -5,11 +5,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from importlib import import_module
 
+from hosttune.config.model import POWER_LIMIT, TEMPERATURES
 from hosttune.errors import Incomplete
-from hosttune.ledger import LARGEST_BYTES, Ledger
+from hosttune.ledger import LARGEST_BYTES, Figures, Ledger
 from hosttune.machine.ports import RUN_FOLDER, STATE_FOLDER, Machine
 from hosttune.passes.pause import Pause
+from hosttune.policy.steps import Inputs
 from hosttune.records import from_json, parse_json, to_json
+from hosttune.targets.choices import read_choices
 
 METRICS_PATH = f"{STATE_FOLDER}/hosttune.prom"
 # Every pass rewrites the textfile, so the daemon leaves its sample where all of them find it.
@@ -28,6 +31,16 @@ def store_sample(machine: Machine, sample: Sample) -> None:
     machine.state.write(SAMPLE_PATH, json.dumps(to_json(sample)).encode())
 
 
+def target_figures(inputs: Inputs) -> Figures:
+    figures: Figures = {}
+    for name, limit in inputs.targets.items():
+        figures.setdefault("celsius" if name in TEMPERATURES else "watts", {})[name] = limit
+    for entry, cap in inputs.slowed.items():
+        unit, scale = ("watts", 0.001) if entry.key == POWER_LIMIT else ("hertz", 1000.0)
+        figures.setdefault(f"cap_{unit}", {})[entry.name] = cap * scale
+    return figures
+
+
 def publish(machine: Machine, ledger: Ledger, pauses: Sequence[Pause]) -> None:
     if not ledger.header.metrics:
         if machine.state.read(METRICS_PATH) is not None:
@@ -35,6 +48,10 @@ def publish(machine: Machine, ledger: Ledger, pauses: Sequence[Pause]) -> None:
         return
     library = import_module("hosttune.passes.exposition")  # prometheus_client is slow to import
     families, text = [*library.of_ledger(ledger, pauses, machine.clock.now())], ""
+    if ledger.targets:
+        choices = read_choices(machine)
+        readings = choices.readings if choices.is_current(machine) else {}
+        families += library.of_targets(ledger.targets, readings)
     if sample := _last_sample(machine):
         what = "When the daemon last sampled the usage."
         families.append(library.family("usage_timestamp_seconds", what, [], {(): sample.time}))

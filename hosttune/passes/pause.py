@@ -7,7 +7,8 @@ from dataclasses import dataclass, replace
 
 from hosttune.errors import Incomplete, quoted
 from hosttune.kinds import ALL_KINDS
-from hosttune.machine.ports import RUN_FOLDER, STATE_FOLDER, Machine, boot_id, read_text
+from hosttune.machine.ports import RUN_FOLDER, STATE_FOLDER, Machine, boot_id
+from hosttune.machine.processes import process_start
 from hosttune.quantities import format_duration
 from hosttune.records import dump_document, from_json, parse_document, to_json
 
@@ -83,7 +84,7 @@ def revert_pause() -> Pause:
 
 
 def sweep_pause(machine: Machine, kind: str, pid: int) -> Pause:
-    return Pause(SWEEP, skipped=(kind,), pid=pid, process_start=_process_start(machine, pid))
+    return Pause(SWEEP, skipped=(kind,), pid=pid, process_start=process_start(machine.files, pid))
 
 
 def write_pause(machine: Machine, pause: Pause) -> None:
@@ -148,11 +149,5 @@ def _by_todays_clock(machine: Machine, pause: Pause) -> Pause:
 
 def _holds(machine: Machine, pause: Pause) -> bool:
     if pause.pid:
-        return _process_start(machine, pause.pid) == pause.process_start != ""
+        return process_start(machine.files, pause.pid) == pause.process_start != ""
     return not pause.until or machine.clock.now() < pause.until
-
-
-def _process_start(machine: Machine, pid: int) -> str:
-    """A pid can be reused; with its start time it names one process."""
-    fields = read_text(machine.files, f"/proc/{pid}/stat").rpartition(")")[2].split()
-    return fields[19] if len(fields) > 19 and fields[0] != "Z" else ""

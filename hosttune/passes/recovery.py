@@ -129,7 +129,7 @@ def _in_one_lane(config: Config, topology: Topology) -> Config:
         )
         for lane in lanes[:1]
     )
-    return replace(config, lanes=tuple(merged), profiles=())
+    return replace(config, lanes=tuple(merged), profiles=(), targets={})
 
 
 def _nothing_to_go_by(refusal: Refused) -> str:

@@ -7,6 +7,8 @@ from hosttune.context import Context
 from hosttune.engine.results import STATE, Results
 from hosttune.errors import Exit, Refused
 from hosttune.passes.pause import Pause
+from hosttune.passes.request import Surveyed
+from hosttune.policy.steps import Inputs
 from hosttune.profiles.moment import Moment
 
 
@@ -22,8 +24,13 @@ class Report(Results):
         self.cgroups_to_watch: set[str] = set()
         self.saw_docker_enforce = False
         self.context: Context | None = None  # None where a pause stopped the pass
+        self.surveys: list[Surveyed] = []  # the ordinary one, and then that of heat in a pause
         self.tenants: list[Tenant] = []
         self.failures += (Remark(STATE, pause.damage) for pause in pauses if pause.damage)
+
+    @property
+    def inputs(self) -> Inputs | None:
+        return self.surveys[-1].inputs if self.surveys else None
 
     @property
     def apply_exit(self) -> Exit:

@@ -14,7 +14,7 @@ from hosttune.layout.model import NOTHING, Layout
 from hosttune.ledger import Ledger
 from hosttune.machine.ports import Machine
 from hosttune.passes.accepted import or_last_accepted
-from hosttune.passes.inputs import bare_context, wanted_on
+from hosttune.passes.inputs import bare_context, chosen_caps, wanted_on
 from hosttune.passes.pause import Pause, is_reverted, released_kinds, skipped_kinds
 from hosttune.policy.steps import Inputs, Trial, wanted
 from hosttune.profiles.moment import Moment
@@ -32,6 +32,7 @@ class Request:
     docker_enforces: bool = False
     releases: bool = False  # the kinds are released, and the config is read only for a lost ledger
     follows_write: bool = False  # the daemon has heard an outside write to one of these kinds
+    is_step: bool = False  # the daemon has chosen other caps for a target
     at: float | None = None  # the time that profiles go by, in place of the clock's
     source: bytes | None = None  # stands in for what the file holds now
     falls_back: bool = False  # if the file is refused, the last accepted config is used
@@ -45,9 +46,13 @@ class Request:
 @dataclass(frozen=True)
 class Surveyed:
     survey: Survey
-    config: Config | None = None  # None where it was not read
+    inputs: Inputs | None = None  # None where the config was not read
     moment: Moment | None = None
     refusal: Refused | None = None  # of the file, if `config` is the last accepted one
+
+    @property
+    def config(self) -> Config | None:
+        return self.inputs.config if self.inputs else None
 
 
 def surveyed(
@@ -75,6 +80,7 @@ def surveyed(
         inputs = Inputs(
             config,
             request.trial.profiles_on if request.trial else moment.on if moment else (),
+            chosen=chosen_caps(machine, config),
             trial=request.trial,
             released=released_kinds(pauses),
             reverts=is_reverted(pauses),
@@ -85,7 +91,7 @@ def surveyed(
         stamped, kinds = _scope(stamped, request, pauses, named)
         layout = wanted_on(stamped, inputs, kinds - skipped, moment.absent if moment else ())
         return Surveyed(
-            Survey(replace(stamped, layout=layout), kinds - skipped, named), config, moment
+            Survey(replace(stamped, layout=layout), kinds - skipped, named), inputs, moment
         )
 
     if not request.falls_back:

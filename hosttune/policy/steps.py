@@ -4,10 +4,11 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from hosttune.config.keys import KIND_OF
-from hosttune.config.model import Config, GpuKey, Patch, Profile, Wants
+from hosttune.config.model import Config, GpuKey, Patch, Profile, Slowing, Want, Wants
 from hosttune.kinds import CONTAINERS, UNITS
 from hosttune.layout.model import Lane, Layout
 from hosttune.policy.patches import lowered, overridden, patched
+from hosttune.settings.table import setting_of
 from hosttune.topology import Card
 
 
@@ -27,6 +28,7 @@ class Inputs:
     config: Config
     profiles_on: Collection[str] = ()  # by the clock, the sensors and the switches by hand
     cards: Mapping[GpuKey, Sequence[Card]] = field(default_factory=dict)  # that each key names
+    chosen: Mapping[str, int] = field(default_factory=dict)  # by the daemon, for `by_slowing`
     trial: Trial | None = None
     is_paused: bool = False
     unfit: Collection[tuple[str, str]] = ()  # lanes and kinds that the hardware no longer takes
@@ -36,6 +38,29 @@ class Inputs:
     def profiles(self, for_heat: bool) -> Iterable[Profile]:
         on = (profile for profile in self.config.profiles if profile.name in self.profiles_on)
         return (profile for profile in on if bool(profile.heat) == for_heat)
+
+    @property
+    def targets(self) -> dict[str, float]:
+        """Those in force. Here too the later profile wins, and one for heat only lowers."""
+        wants = {**self.config.targets}
+        for profile in self.profiles(for_heat=False):
+            wants |= profile.targets
+        limits = {name: want.value for name, want in wants.items() if want.value}
+        for profile in self.profiles(for_heat=True):
+            cooler = ((name, want.value) for name, want in profile.targets.items() if want.value)
+            limits |= {name: min(value, limits.get(name, value)) for name, value in cooler}
+        usable = [entry for entry in self.config.slowing if entry.kind not in self.released]
+        return {name: v for name, v in limits.items() if any(e.affects(name) for e in usable)}
+
+    @property
+    def slowed(self) -> dict[Slowing, int]:
+        """A choice may be older than the config, so it counts only as far as this one allows."""
+        slowed, targets = {}, self.targets
+        for entry in self.config.slowing:
+            if entry.name in self.chosen and any(map(entry.affects, targets)):
+                lowest = entry.down_to.value if isinstance(entry.down_to.value, int) else 0
+                slowed[entry] = max(self.chosen[entry.name], lowest)
+        return slowed
 
 
 def the_config(layout: Layout, inputs: Inputs) -> Layout:
@@ -70,10 +95,26 @@ def a_pause(layout: Layout, inputs: Inputs) -> Layout:
 
 
 def heat(layout: Layout, inputs: Inputs) -> Layout:
-    """It only lowers, and no step after it wants anything."""
+    """It only lowers, and no step after it raises anything."""
     for profile in inputs.profiles(for_heat=True):
         layout = patched(layout, profile.patch, inputs.cards, lowered)
     return layout
+
+
+def targets(layout: Layout, inputs: Inputs) -> Layout:
+    """The caps that `controller.py` has chosen. They are heat protection, and only lower too."""
+    steps: dict[str, str] = {}
+    for entry, value in inputs.slowed.items():
+        setting, want = setting_of(entry.key), Want(value, entry.place)
+        cards = {
+            key: [c for c in inputs.cards.get(key, ()) if not setting.for_card(want, c).is_unknown]
+            for key in entry.cards
+        }
+        layout = patched(layout, entry.patch(value), cards, lowered)
+        steps[entry.kind] = (
+            f"{steps.get(entry.kind, '')}{inputs.config.slowing.index(entry)}:{value},"
+        )
+    return replace(layout, steps=steps)
 
 
 def changed_hardware(layout: Layout, inputs: Inputs) -> Layout:
@@ -93,6 +134,7 @@ def a_release(layout: Layout, inputs: Inputs) -> Layout:
         cards={label: _without(wants, kinds) for label, wants in layout.cards.items()},
         absent=tuple(absence for absence in layout.absent if absence.kinds - kinds),
         switches={kind: mark for kind, mark in layout.switches.items() if kind not in kinds},
+        steps={kind: mark for kind, mark in layout.steps.items() if kind not in kinds},
         released=kinds,
         unreleased_lanes=layout.lanes,
     )
@@ -103,7 +145,17 @@ def a_revert(layout: Layout, inputs: Inputs) -> Layout:
     return replace(layout, reverts=inputs.reverts)
 
 
-STEPS = (the_config, profiles, a_sweep, a_pause, heat, changed_hardware, a_release, a_revert)
+STEPS = (
+    the_config,
+    profiles,
+    a_sweep,
+    a_pause,
+    heat,
+    targets,
+    changed_hardware,
+    a_release,
+    a_revert,
+)
 
 
 def wanted(layout: Layout, inputs: Inputs) -> Layout:

@@ -2,6 +2,7 @@
 
 import time
 
+from hosttune.config.model import ANY_CARD
 from hosttune.profiles import calendar
 from hosttune.profiles.heat import LEAST_SECONDS
 from hosttune.profiles.moment import Moment, ProfileState
@@ -22,7 +23,7 @@ def reason(moment: Moment, each: ProfileState) -> str:
         return "it is only switched by hand"
     if not calendar.holds(when.minutes, now):
         return f"outside {when.times}"
-    parts = [f"within {when.times}" if when.times else "", _heat(each)]
+    parts = [f"within {when.times}" if when.times else "", _heat(each), _work(each)]
     return ", and ".join(filter(None, parts))
 
 
@@ -38,6 +39,14 @@ def _heat(each: ProfileState) -> str:
     if celsius < heat.below:
         return f"{state}, but it stays on for at least {LEAST_SECONDS} s"
     return f"{state}; it goes off below {heat.below:g} °C"
+
+
+def _work(each: ProfileState) -> str:
+    if not (busy := each.profile.busy):
+        return ""
+    if busy.value == ANY_CARD:
+        return "a card is busy" if each.is_busy else "no card is busy"
+    return f"lane {busy.value} is {'busy' if each.is_busy else 'at rest'}"
 
 
 def state(moment: Moment, each: ProfileState) -> str:

@@ -1,4 +1,4 @@
-"""Which profiles are on at one moment, by the clock, the sensors and the switches by hand."""
+"""Which profiles are on at one moment, by the clock, the sensors, the work and switches by hand."""
 
 import time
 from collections.abc import Collection, Iterator, Mapping
@@ -13,6 +13,7 @@ from hosttune.machine.ports import Machine
 from hosttune.profiles import calendar
 from hosttune.profiles.heat import Reading, hot_since, read_heat
 from hosttune.profiles.memory import ON, Memory, read_memories, write_memories
+from hosttune.targets.choices import read_choices
 
 _CPU_SENSOR_FIX = "load its driver (on x86, coretemp or k10temp), or remove the condition"
 _GPU_SENSOR_FIX = "load the card's driver, or remove the condition"
@@ -26,6 +27,7 @@ class ProfileState:
     profile: Profile
     memory: Memory
     reading: Reading
+    is_busy: bool = False
 
     def is_on(self, moment: float) -> bool:
         if by_hand := self.memory.hand_at(moment):
@@ -33,7 +35,7 @@ class ProfileState:
         return calendar.holds(self._minutes, moment)
 
     def next_switch(self, moment: float) -> float | None:
-        """As far as the clock decides it: temperatures are taken to stay as they are."""
+        """As far as the clock decides it: temperatures and work are taken to stay as they are."""
         if not self.memory.hand_at(moment):
             return calendar.next_edge(self._minutes, moment)
         if not (until := self.memory.until):
@@ -43,7 +45,13 @@ class ProfileState:
     @property
     def _minutes(self) -> int:
         when = self.profile.when
-        return when.minutes if when and (self.memory.hot_since or not when.heat) else 0
+        if (
+            not when
+            or (when.heat and not self.memory.hot_since)
+            or (when.busy and not self.is_busy)
+        ):
+            return 0
+        return when.minutes
 
 
 class Moment:
@@ -70,6 +78,7 @@ class Moment:
             self.absent.append(Absence(config.profile_kinds, error.problems[0]))
         devices = {p.heat.device for p in config.profiles if p.heat}.difference(unread)
         readings = {device: read_heat(machine, device) for device in devices}
+        self._busy = read_choices(machine).busy if any(p.busy for p in config.profiles) else ()
         self.states = [self._state(profile, readings) for profile in config.profiles]
         self.on = [each.profile.name for each in self.states if each.is_on(self.time)]
         if refusals := [*self._judge_sensors(ledger.has_applied(config.digest))]:
@@ -87,7 +96,8 @@ class Moment:
         if heat and reading.celsius is not None:
             since = hot_since(heat, memory.hot_since, reading, self.time)
             memory = replace(memory, hot_since=since, sensor=heat.device)
-        return ProfileState(profile, memory, reading)
+        is_busy = bool(profile.busy and profile.busy.value in self._busy)
+        return ProfileState(profile, memory, reading, is_busy)
 
     def _judge_sensors(self, was_applied: bool) -> Iterator[Problem]:
         """A config that once applied is not refused, or a lost sensor would cost it its pins."""

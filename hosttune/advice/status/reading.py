@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from hosttune.advice.status import cache, clocks, gpus, shield, unassigned
+from hosttune.advice.status import cache, clocks, gpus, shield, targets, unassigned
 from hosttune.advice.status.parts import LaneStatus, StatusPart, described
 from hosttune.change import Tenant
 from hosttune.engine.survey import Survey
@@ -59,7 +59,7 @@ def read_status(machine: Machine, config_path: str, at: float | None = None) -> 
     """What the config does not need and cannot be read becomes a note, never a failure."""
     report, survey = preview(machine, Request(config_path, at=at, falls_back=True))
     differences = [line.change for line in report.lines]
-    parts = [part(survey, differences) for part in PARTS]
+    parts = [part(survey, differences) for part in PARTS] + [targets.status(machine, report)]
     report.notes += (note for part in parts for note in part.notes)
     return Status(
         report=report,

@@ -13,7 +13,7 @@ from hosttune.engine.store import Store
 from hosttune.errors import HosttuneError, Incomplete, Level, Log, Problem, Refused
 from hosttune.machine.ports import MAX_CLOCK, POWER_LIMIT, Machine
 from hosttune.passes.apply import Pass, apply
-from hosttune.passes.inputs import inputs_now
+from hosttune.passes.inputs import chosen_caps, inputs_now
 from hosttune.passes.pause import (
     SWEEP_PATH,
     active_pauses,
@@ -23,7 +23,7 @@ from hosttune.passes.pause import (
 from hosttune.passes.preview import preview
 from hosttune.passes.report import Report
 from hosttune.passes.request import Request
-from hosttune.policy.steps import Trial
+from hosttune.policy.steps import Inputs, Trial
 from hosttune.profiles.moment import Moment
 from hosttune.quantities import format_frequency, format_power
 
@@ -86,7 +86,11 @@ class SweptHost:
 
     def _require_cool(self, unread: Collection[str] = ()) -> None:
         """Heat outranks a sweep, and would lower a step without the results showing it."""
-        kind = self.target.paused_kind
+        kind, chosen = self.target.paused_kind, chosen_caps(self.machine, self.config)
+        for entry in Inputs(self.config, self.profiles_on, chosen=chosen).slowed:
+            if entry.kind == kind:
+                fix = "to sweep past a target, first switch on a profile that lifts it with `none`"
+                raise Incomplete(f"keep_below is slowing {entry.name}", fix)
         if profiles := [p.name for p in self.config.profiles if p.heat and kind in p.kinds]:
             moment = Moment(self.machine, self.config, Store(self.machine).ledger, unread=unread)
             for name in (name for name in profiles if name in moment.on):

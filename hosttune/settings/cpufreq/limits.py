@@ -53,7 +53,7 @@ class Limit(PolicySetting[int]):
         if not (config and loss.is_certain and any(name in w and w[name].value for w in wants)):
             return super().recover(loss)
         policies = offline_policies(topology).keys() & {*self.files.list(CPUFREQ)}
-        if config.profiles:  # nothing says any more which were on
+        if config.profiles or config.slowing:  # nothing says any more what they had set
             policies |= {policy.name for policy in topology.policies}
         unknown = {Key(FREQUENCY, name, policy): Entry(pending=CONFIG) for policy in policies}
         return {**unknown, **super().recover(loss)}

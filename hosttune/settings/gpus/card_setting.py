@@ -154,11 +154,13 @@ class CardSetting(Setting[OfCard, int]):
                 yield self.metrics[0], label, want.value * self.metrics[0].scale
 
     def possible_values(self, loss: Loss) -> dict[Card, set[int | None]]:
-        """What the config may have set on each card, under any of its profiles."""
+        """What the config may have set on each card, for any of its profiles or targets."""
         cards, name = self.context.shared(Cards.of), self.names[0]
         values: dict[Card, set[int | None]] = {}
         for patch in loss.config.patches if loss.config else ():
             for card, wants in patch.by_card(cards.named_by(patch.cards)).items():
                 if name in wants and wants[name].value is not None and not self.lack(card):
                     values.setdefault(card, set()).add(self.for_card(wants[name], card).value)
+        for card, own in values.items():
+            own.update(want.value for want in [self.want_of(card)] if want and want.value)
         return values

@@ -1,0 +1,62 @@
+"""Whether the targets are being held, for the commands that only read."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+
+from hosttune.change import DRIFT, TARGET, Remark
+from hosttune.engine.results import STATE
+from hosttune.errors import Incomplete
+from hosttune.machine.ports import Machine
+from hosttune.passes.pause import released_kinds
+from hosttune.passes.report import Report
+from hosttune.passes.request import Surveyed
+from hosttune.targets import lines
+from hosttune.targets.choices import Choices, read_choices
+
+DAEMON_UNIT = "hosttune-daemon.service"
+
+
+def drop_steps(machine: Machine, found: Surveyed) -> None:
+    """A step that the daemon is writing at this moment is no difference from the config."""
+    if not (found.inputs and found.inputs.config.slowing):
+        return
+    choices, failures = read_choices(machine), found.survey.context.ledger.failures
+    if choices.is_current(machine):
+        causes = (TARGET,) if choices.chosen == found.inputs.chosen else (TARGET, DRIFT)
+        for setting in found.survey.settings:
+            if setting.kind in found.inputs.config.slowed_kinds and not failures.get(setting.kind):
+                setting.plan.changes = [c for c in setting.plan.changes if c.cause not in causes]
+
+
+def why_unwatched(machine: Machine, choices: Choices) -> str:
+    """Empty where the daemon is at work, or will take up the config within its period."""
+    if choices.has_daemon(machine):
+        return "" if choices.is_current(machine) else lines.DAEMON_HANGS
+    with suppress(Incomplete):
+        units = machine.units.show([DAEMON_UNIT]) if machine.units.available else {}
+        if any(u.load_state == "loaded" and u.active_state == "active" for u in units.values()):
+            return ""
+    return lines.NO_DAEMON
+
+
+def target_failures(machine: Machine, report: Report) -> Iterator[Remark]:
+    if not (inputs := report.inputs):
+        return
+    config, kinds = inputs.config, report.kinds - released_kinds(report.pauses)
+    watching = [each for each in config.profiles if each.busy and each.kinds & kinds]
+    entries = [entry for entry in config.slowing if entry.kind in kinds]
+    targets = {n: v for n, v in inputs.targets.items() if any(e.affects(n) for e in entries)}
+    if not (targets or watching):
+        return
+    choices = read_choices(machine)
+    if why := why_unwatched(machine, choices):
+        unheld = [f"{name} is not held" for name in targets]
+        unheld += (f"profile {each.name} does not switch" for each in watching)
+        yield Remark(STATE, f"{why}, so {' and '.join(unheld)}; {lines.DAEMON_FIX}")
+        return
+    for name, limit in targets.items():
+        reading = choices.readings.get(name)
+        if reading and reading.trouble:
+            yield Remark(STATE, lines.unread(name, reading))
+        elif reading and reading.is_out_of_reach:
+            yield Remark(STATE, lines.out_of_reach(name, limit, reading))
