@@ -36,8 +36,9 @@ def read_cache(config: Fields, notes: list[str]) -> Cache:
         fields = fields.with_values({"sliding_window_size": None})  # Gemma 2 says it twice
     if sign := fields.first_like(_UNKNOWN_SETTINGS):
         raise fields.unknown(sign)
-    if families.family_of(model_type) in families.MISLEADING:
+    if families.family_of(model_type) in (*families.MISLEADING, *families.NEVER_LATENT):
         raise fields.unknown(model_type)
+    is_in_doubt = families.is_in_doubt(model_type)
     _require_generator(config, model_type)
     notes += families.caveat_on_type(model_type)
     if str(fields.values.get("dtype") or fields.values.get("torch_dtype")) == "float32":
@@ -45,17 +46,18 @@ def read_cache(config: Fields, notes: list[str]) -> Cache:
 
     kinds = layer_kinds(fields, notes)
     # The last layers may read the cache of earlier ones, and keep none.
-    own = max(0, len(kinds) - fields.number("num_kv_shared_layers", default=0))
+    shared = 0 if is_in_doubt else fields.number("num_kv_shared_layers", default=0)
+    own = max(0, len(kinds) - shared)
     changes = _changes_by_layer(fields)
     attention = [
-        _attention(fields.with_values(changes[n]) if n in changes else fields, kind)
+        _attention(fields.with_values(changes[n]) if n in changes else fields, kind, is_in_doubt)
         for n, kind in enumerate(kinds[:own])
         if kind in (FULL, SLIDING, BOTH)
     ]
     recurrent = kinds.count(RECURRENT) + kinds.count(BOTH)
     if not attention:
         raise fields.unknown("no layer has attention")
-    states = [_state(fields, notes)] * recurrent if recurrent else []
+    states = [_state(fields)] * recurrent if recurrent else []
     context = fields.number(*_CONTEXT, default=0)
     return Cache(tuple(attention), tuple(states), len(kinds), fields.number(*_HEADS), context)
 
@@ -102,9 +104,11 @@ def _changes_by_layer(fields: Fields) -> dict[int, dict[str, object]]:
     return {int(layer): change for layer, change in changes.items()}
 
 
-def _attention(fields: Fields, kind: str) -> Attention:
-    window = window_of(fields) if kind == SLIDING else 0
+def _attention(fields: Fields, kind: str, is_in_doubt: bool) -> Attention:
+    window = window_of(fields) if kind == SLIDING and not is_in_doubt else 0
     if rank := fields.number("kv_lora_rank", default=0):
+        if is_in_doubt:  # every head would take up to 70 times as much
+            raise fields.unknown(f"kv_lora_rank in {fields.values['model_type']}")
         return Attention(1, fields.number("qk_rope_head_dim"), rank, window, is_latent=True)
     query_heads = fields.number(*_HEADS)
     heads = fields.number("num_key_value_heads", "num_kv_heads", "n_head_kv", default=0)
@@ -124,7 +128,7 @@ def _attention(fields: Fields, kind: str) -> Attention:
     return Attention(heads or query_heads, key, value, window)
 
 
-def _state(fields: Fields, notes: list[str]) -> int:
+def _state(fields: Fields) -> int:
     number = fields.number
     if fields.first_set("linear_num_value_heads"):  # a gated delta net
         inner = number("linear_num_value_heads") * number("linear_value_head_dim")
@@ -142,7 +146,4 @@ def _state(fields: Fields, notes: list[str]) -> int:
         )
     if kernel := number("conv_L_cache", default=0):
         return convolution_state(number(*_HIDDEN), kernel)
-    if (model_type := str(fields.values["model_type"])) and not families.is_known(model_type):
-        raise fields.unknown("a recurrent state of unknown size")
-    notes.append("the config does not give the size of the recurrent state, so it is not counted")
-    return 0
+    raise fields.unknown("a recurrent state of unknown size")

@@ -16,9 +16,10 @@ _PLAIN = """
     qwen2 qwen25vl qwen2moe qwen2vl qwen3moe qwen3vl qwen3vlmoe seedoss smollm3 stablelm starcoder
 """
 
-# Their config.json looks plain, but their code doubles the attention layers or some layers' heads,
-# or keeps every head in place of the latent cache.
-MISLEADING = ("longcatflash", "mimov2flash", "minicpm3", "plm")
+# Their headers look plain, but their code doubles the attention layers or some layers' heads.
+MISLEADING = ("longcatflash", "mimov2flash")
+# Their headers name a latent cache, but their code keeps every head.
+NEVER_LATENT = ("minicpm3", "plm")
 
 _EVERY_LAYER_SLIDES = {"sliding_window_pattern": 0}
 _GEMMA = {"head_dim": 256, "num_key_value_heads": 4, "sliding_window": 4096}
@@ -82,15 +83,20 @@ def family_of(model_type: str) -> str:
 
 
 def is_known(model_type: str) -> bool:
-    return family_of(model_type) in {*_PLAIN.split(), *DEFAULTS}
+    return family_of(model_type) in {*_PLAIN.split(), *DEFAULTS, *NEVER_LATENT}
+
+
+def is_in_doubt(model_type: str) -> bool:
+    """Whether a window, a shared cache or a latent one saves memory is up to the model's code."""
+    return bool(model_type) and not is_known(model_type)
 
 
 def caveat_on_type(model_type: str) -> list[str]:
-    if not model_type or is_known(model_type):
+    if not is_in_doubt(model_type):
         return []
     return [
-        f"the model type {quoted(model_type)} is unknown to hosttune; the sum holds only if its "
-        "layers are as shown"
+        f"the model type {quoted(model_type)} is unknown to hosttune, so each attention layer is "
+        "counted in full; the sum holds only if its layers are as shown"
     ]
 
 

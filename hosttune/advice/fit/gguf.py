@@ -15,7 +15,7 @@ from hosttune.advice.fit.model import (
 from hosttune.errors import Refused
 
 _RECURRENT = "attention.recurrent_layers"
-_DRAFT_LAYERS = "nextn_predict_layers"
+_DRAFT_LAYERS, _SHARED_LAYERS = "nextn_predict_layers", "attention.shared_kv_layers"
 _LATENT_RANK, _LATENT_KEY = "attention.kv_lora_rank", "attention.key_length_mla"
 _GEMMA_3N_CACHES = 20
 
@@ -35,9 +35,13 @@ def read_cache(path: str, values: Mapping[str, object], notes: list[str]) -> Cac
     fields = Fields(path, {**families.GGUF_DEFAULTS.get(family, {}), **own})
     if sign := fields.first_like(_UNKNOWN_SETTINGS):
         raise fields.unknown(sign)
-    if fields.values.get("attention.causal") is False or family == "minimax01":
+    if fields.values.get("attention.causal") is False or family in (*families.MISLEADING, "minimax01"):
         raise fields.unknown(model_type)
     notes += families.caveat_on_type(model_type)
+    if families.is_in_doubt(model_type):
+        fields = fields.with_values(dict.fromkeys((GGUF_WINDOW, _SHARED_LAYERS, _LATENT_RANK)))
+    elif family in families.NEVER_LATENT:
+        fields = fields.with_values({_LATENT_RANK: None})
 
     count = max(0, fields.layer_count("block_count") - fields.number(_DRAFT_LAYERS, default=0))
     query_heads = max(fields.numbers("attention.head_count", count, default=0), default=0)
@@ -47,7 +51,7 @@ def read_cache(path: str, values: Mapping[str, object], notes: list[str]) -> Cac
     state = _state(fields)
     recurrent = _recurrent_layers(fields, family, heads)
     windows = _windows(fields, count, notes)
-    caches = count - fields.number("attention.shared_kv_layers", default=0)
+    caches = count - fields.number(_SHARED_LAYERS, default=0)
     attention = [
         _attention(fields, query_heads, heads[n], windows[n])
         for n in range(min(caches, _GEMMA_3N_CACHES) if family == "gemma3n" else caches)
@@ -55,6 +59,8 @@ def read_cache(path: str, values: Mapping[str, object], notes: list[str]) -> Cac
     ]
     if not attention or (state and not any(recurrent)):
         raise fields.unknown(model_type)
+    if any(recurrent) and not state and family != "deci":  # some of its layers keep nothing
+        raise fields.unknown("a recurrent state of unknown size")
     if fields.first_set(_LATENT_RANK) and not attention[0].is_latent:
         notes.append(
             f"the file has no {_LATENT_KEY}, so llama.cpp keeps every head's keys and values; a "

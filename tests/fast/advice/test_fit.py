@@ -11,6 +11,7 @@ from tests.fast.fit_models import EXACT, GB, dense, gguf, save_config, save_spar
 
 GIB = 1 << 30
 LATENT = dense(10, kv_lora_rank=512, qk_rope_head_dim=64)
+HYBRID = dense(32, full_attention_interval=4, mamba_d_state=16)
 LONG = dense(32, max_position_embeddings=32768)
 
 
@@ -136,7 +137,7 @@ def test_a_split_by_layers_keeps_one_copy(fit, box, tmp_path):
     assert (result["split"], result["kv_bytes_per_token"]) == ("layers", 12 * 512)
 
 
-@pytest.mark.parametrize("config", [dense(32), LATENT, dense(32, full_attention_interval=4)])
+@pytest.mark.parametrize("config", [dense(32), LATENT, HYBRID])
 @pytest.mark.parametrize("weights", ["23.9GiB", "22GiB", "90GiB"])
 def test_each_remedy_is_enough_and_no_more_than_enough(fit, config, weights):
     options = f"--weights {weights} --vram 24GiB --context 256k " + " ".join(EXACT)

@@ -19,6 +19,10 @@ DELTA_NET = {
 NEMOTRON = {"mamba_num_heads": 32, "mamba_head_dim": 64, "ssm_state_size": 128, "n_groups": 8}
 SSM = {"ssm.inner_size": 2048, "ssm.state_size": 128, "ssm.group_count": 8, "ssm.conv_kernel": 4}
 SLIDES = {"attention.sliding_window": 1024}
+LATENT = {"attention.kv_lora_rank": 512, "rope.dimension_count": 64}
+LATENT_KEY = {"attention.key_length_mla": 192}
+PLM = LATENT | {"attention.head_count": 16, "attention.head_count_kv": 16}
+PLM |= {"attention.key_length": 192, "attention.value_length": 128}
 
 
 def model(model_type, **more):
@@ -104,14 +108,10 @@ SEQUENCE_BYTES = {
     "GGUF heads by layer": (gguf("deci", {"attention.head_count_kv": [8, 0, 4] * 4}), 6 * FULL),
     "GGUF key and value": (gguf(settings={"attention.key_length": 384}), 24 * FULL),
     "GGUF draft layers": (gguf(settings={"nextn_predict_layers": 1}), 11 * FULL),
-    "GGUF latent": (
-        gguf(
-            "deepseek2",
-            {"attention.kv_lora_rank": 512, "rope.dimension_count": 64}
-            | {"attention.key_length_mla": 192},
-        ),
-        12 * 8192 * 1152,
-    ),
+    "GGUF latent": (gguf("deepseek2", LATENT | LATENT_KEY), 12 * 8192 * 1152),
+    "GGUF PLM": (gguf("plm", PLM), 30 * FULL),
+    "GGUF PLM with every latent key": (gguf("plm", PLM | LATENT_KEY), 30 * FULL),
+    "GGUF MiniCPM3": (gguf("minicpm3", PLM), 30 * FULL),
     "GGUF implied pattern": (gguf("gemma3", SLIDES), 2 * FULL + 10 * WINDOW),
     "GGUF listed pattern": (
         gguf(
@@ -148,10 +148,14 @@ def test_the_cache_of_one_sequence(run, name):
         (gguf("novel"), 12 * FULL, "the model type 'novel' is unknown"),
         (sliding("llama"), 12 * FULL, "does not say in which layers"),
         (gguf("phi3", SLIDES), 12 * FULL, "does not say in which layers"),
-        (model("qwen3_next"), 3 * FULL, "recurrent state, so it is not counted"),
+        (sliding("novel", layer_types=["sliding_attention"] * 12), 12 * FULL, "counted in full"),
+        (model("novel", num_kv_shared_layers=10), 12 * FULL, "counted in full"),
+        (gguf("novel", SLIDES | {"attention.sliding_window_pattern": 6}), 12 * FULL, "in full"),
+        (gguf("novel", {"attention.shared_kv_layers": 10}), 12 * FULL, "counted in full"),
+        (gguf("novel", PLM | LATENT_KEY), 30 * FULL, "counted in full"),
         (model("llama", torch_dtype="float32"), 12 * FULL, "saved in 32 bits"),
     ],
-    ids=range(6),
+    ids=range(10),
 )
 def test_a_doubt_is_said(run, described, size, note):
     result = run(described)
@@ -164,6 +168,13 @@ UNKNOWN = {
     "index_topk": model("deepseek_v32", kv_lora_rank=512, qk_rope_head_dim=64, index_topk=2048),
     "mamba_d_state": model("novel", mamba_d_state=16),
     "state of unknown size": model("novel", full_attention_interval=4),
+    "a recurrent state": model("qwen3_next"),
+    "recurrent state of": model("", layer_types=["linear_attention", "full_attention"] * 6),
+    "of unknown size": gguf("qwen35"),
+    "unknown size": gguf("novel", {"attention.head_count_kv": [0, 0, 8] * 4}),
+    "kv_lora_rank in novel": model("novel", kv_lora_rank=512, qk_rope_head_dim=64),
+    "'plm'": model("plm", kv_lora_rank=512, qk_rope_head_dim=64),
+    "longcat-flash": gguf("longcat-flash"),
     "attn_type_list": model("minimax", attn_type_list=[0, 1] * 6),
     "sliding_window_size": model("novel", sliding_window_size=512),
     "longcat_flash": model("longcat_flash", kv_lora_rank=512, qk_rope_head_dim=64),
