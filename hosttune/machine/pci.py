@@ -13,6 +13,7 @@ ARCHITECTURE = "/proc/sys/kernel/arch"
 VENDOR_IDS = {NVIDIA: "10de", AMD: "1002", INTEL: "8086"}
 AMD_MEMORY = "mem_info_vram_total"  # in bytes
 AMD_SHARED_MEMORY = "mem_info_gtt_total"
+MI300A = "0x74a0"  # an APU with no memory of its own, whose id is among the cards'
 
 # The PCI ids of the GPUs inside AMD's processors. Its cards have theirs between the two ranges.
 _AMD_APU_IDS = re.compile("(0x)?(1[0-9a-f]|9[6-9])[0-9a-f]{2}")

@@ -169,7 +169,7 @@ def _hardware_paths(files: Files) -> Iterator[str]:
     for address in pci.nvidia_cards(files):
         yield from (f"{pci.PCI}/{address}/{name}" for name in ("vendor", "class", "numa_node"))
     for folder in (f"{pci.PCI}/{address}" for address in files.list(pci.PCI)):
-        if pci.AMD_MEMORY in files.list(folder):
+        if {pci.AMD_MEMORY, pci.AMD_SHARED_MEMORY}.intersection(files.list(folder)):
             names = (pci.AMD_MEMORY, pci.AMD_SHARED_MEMORY, "device")
             yield from (f"{folder}/{name}" for name in names)
 

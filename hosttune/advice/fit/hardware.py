@@ -16,7 +16,7 @@ class Cards:
     number: int
     vram: int  # of each
     is_apu: bool = False  # graphics inside the processor
-    shared: int = 0  # what it takes from the host's RAM
+    shared: int = 0  # what each takes from the host's RAM
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,7 @@ def read_cards(
     if apu and not choices:
         if apu.shared:
             notes.append("the GPU is inside the processor, and shares this memory with the host")
-        choices = [apu]
+        choices = [replace(apu, number=min(apu.number, number or apu.number))]
     elif apu:
         notes.append(
             "the GPU inside the processor is not counted beside a card; to plan for it, give "
@@ -89,20 +89,34 @@ def _nvidia_sizes(machine: Machine, failures: list[str]) -> Sequence[int]:
 
 
 def _amd_gpus(files: Files) -> list[Cards]:
-    gpus = []
+    gpus, mi300a = [], []
     for folder in (f"{pci.PCI}/{address}" for address in sorted(files.list(pci.PCI))):
-        if (vram := read_number(files, f"{folder}/{pci.AMD_MEMORY}") or 0) > 0:
-            is_apu = pci.is_amd_apu(read_text(files, f"{folder}/device"))
-            gpus.append(_apu(files, folder, vram) if is_apu else Cards(1, vram))
-    return gpus
+        vram = read_number(files, f"{folder}/{pci.AMD_MEMORY}") or 0
+        shared = read_number(files, f"{folder}/{pci.AMD_SHARED_MEMORY}") or 0
+        if max(vram, shared) <= 0:
+            continue
+        if (device := read_text(files, f"{folder}/device")) == pci.MI300A:
+            mi300a.append((vram, shared))
+        elif vram > 0:
+            gpus.append(_apu(files, vram, shared) if pci.is_amd_apu(device) else Cards(1, vram))
+    return [_mi300a(files, len(mi300a), *min(mi300a)), *gpus] if mi300a else gpus
 
 
-def _apu(files: Files, folder: str, set_aside: int) -> Cards:
+def _mi300a(files: Files, number: int, vram: int, shared: int) -> Cards:
+    """Each reports the whole host's pool, which the driver divides among them."""
+    each = _within_ram(files, max(shared, vram * number)) // number
+    return Cards(number, each, is_apu=True, shared=each)
+
+
+def _apu(files: Files, set_aside: int, shared: int) -> Cards:
     """The driver gives a server the larger of the two pools, and never both."""
-    shared = read_number(files, f"{folder}/{pci.AMD_SHARED_MEMORY}") or 0
-    # A kernel argument can allow more than the host has.
-    shared = min(shared, meminfo.total_bytes(files) or shared)
+    shared = _within_ram(files, shared)
     return Cards(1, max(shared, set_aside), is_apu=True, shared=shared if shared > set_aside else 0)
+
+
+def _within_ram(files: Files, size: int) -> int:
+    """A kernel argument can allow more than the host has."""
+    return min(size, meminfo.total_bytes(files) or size)
 
 
 def read_ram(files: Files) -> Ram:

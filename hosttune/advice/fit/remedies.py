@@ -39,6 +39,7 @@ def remedies(model: Model, failed: Estimate, cards: Cards, ram: Ram) -> Remedies
     both = smaller[-1] if smaller and not kv_dtype and smaller[-1].tokens else None
     on_cards = max(0, failed.room + model.weights)
     host_bytes = model.weights + failed.sequence_bytes - on_cards
+    shared = cards.number * cards.shared
     return Remedies(
         gpus=wider[0].setup.gpus if wider else None,
         gpus_by_heads=by_heads[0].setup.gpus if by_heads else None,
@@ -49,5 +50,5 @@ def remedies(model: Model, failed: Estimate, cards: Cards, ram: Ram) -> Remedies
         host_bytes=host_bytes,
         host_total_bytes=ram.total,
         host_available_bytes=ram.available,
-        host_has_it=None if ram.total is None else host_bytes + cards.shared < ram.total,
+        host_has_it=None if ram.total is None else host_bytes + shared < ram.total,
     )

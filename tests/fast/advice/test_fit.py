@@ -292,7 +292,7 @@ def test_a_model_cannot_drive_the_terminal(fit):
     assert "'x\\x1b[2J\\nEstimate' is unknown" in fit.text(config, "--weights 1GB")
 
 
-STRIX_HALO, RADEON = "0x1586", "0x744c"
+STRIX_HALO, RADEON, MI300A = "0x1586", "0x744c", "0x74a0"
 
 
 def add_amd_gpu(box, bus, device, own, shared):
@@ -314,6 +314,9 @@ def add_amd_gpu(box, bus, device, own, shared):
         ([], [(STRIX_HALO, 16, 60), (RADEON, 16, 60)], (1, 16)),
         ([12], [(STRIX_HALO, 1, 60)], (1, 12)),
         ([6, 11], [], (1, 11)),
+        ([], [(MI300A, 0, 90)], (1, 90)),
+        ([], [(MI300A, 0, 100)] * 4, (4, 25)),
+        ([], [(MI300A, 32, 60)] * 4, (4, 30)),
     ],
 )
 def test_the_gpus_that_leave_most_room_are_chosen(fit, box, nvidia, amd, expected):
@@ -330,6 +333,19 @@ def test_an_apu_gets_neither_more_cards_nor_its_own_ram_twice(fit, box):
     result = fit(dense(2), "--weights 150GiB", code=1)
     assert (result["would_fit"]["gpus"], result["would_fit"]["host_has_it"]) == (None, False)
     assert "shares this memory" in result["notes"][0]
+
+
+def test_four_mi300a_divide_the_hosts_ram_and_a_snapshot_keeps_them(fit, box):
+    set_cards(box)
+    for bus in range(10, 14):
+        add_amd_gpu(box, bus, MI300A, 0, 100)
+        box.put({f"{pci.PCI}/0000:{bus}:00.0/mem_info_vram_total": None})
+    box.save(record_machine(box.machine(), [], [])[0])
+    result = fit(dense(2), "--weights 110GiB", code=1)
+    assert (result["gpus"], result["would_fit"]["host_has_it"]) == (4, False)
+    assert "shares this memory" in result["notes"][0]
+    result = fit(dense(2), "--weights 1GB --gpus 2")
+    assert (result["gpus"], result["vram_bytes"]) == (2, 25 * GIB)
 
 
 def test_a_gguf_from_before_the_latent_cache_keeps_every_head(box, tmp_path):
