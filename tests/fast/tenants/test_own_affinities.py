@@ -12,6 +12,7 @@ from hosttune.machine.sysfs import CPU, RELEASE
 from hosttune.passes.apply import apply
 from hosttune.passes.request import Request
 from hosttune.tenants.affinities import NOTES_PATH
+from tests.fast.box import FAST
 from tests.fast.settings.test_shield import thread
 
 CONFIG = (
@@ -150,6 +151,18 @@ def test_a_pass_that_is_killed_after_its_write_loses_none(host):
     assert affinities(host, 100) == [OPEN]
     host.apply()
     assert affinities(host, 100) == ["9"]
+
+
+def test_the_first_notes_still_give_threads_their_cpus_back(host):
+    """100 has lost a part of its CPUs, its child 101 has none of its own, and 102 is at risk."""
+    host.apply()
+    add_thread(host, CRON, 100, "4-5")
+    add_thread(host, CRON, 101, OPEN, parent=100)
+    add_thread(host, CRON, 102, OPEN)
+    host.put({NOTES_PATH: (FAST / "formats/affinities-1.json").read_text()})
+    assert host.apply() == ["pinned threads: own_affinity lost -> restored (hardware)"]
+    host.run("revert")
+    assert affinities(host, 100, 101, 102) == ["2-5", ALL, "9"]
 
 
 def test_a_newer_kernel_is_asked_about_no_thread(host):
