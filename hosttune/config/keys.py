@@ -1,11 +1,12 @@
 """The schema is the one list of keys. For each setting it names the kind and the parser."""
 
 import json
-from pathlib import Path
+import os
 from typing import Any
 
-SCHEMA_PATH = Path(__file__).with_name("schema.json")
-SCHEMA = json.loads(SCHEMA_PATH.read_bytes())
+SCHEMA_PATH = os.path.join(os.path.dirname(__file__), "schema.json")
+with open(SCHEMA_PATH, "rb") as _file:
+    SCHEMA = json.load(_file)
 
 
 def rules_of(definition: str) -> dict[str, Any]:
