@@ -18,6 +18,7 @@ _RECURRENT = "attention.recurrent_layers"
 _DRAFT_LAYERS, _SHARED_LAYERS = "nextn_predict_layers", "attention.shared_kv_layers"
 _LATENT_RANK, _LATENT_KEY = "attention.kv_lora_rank", "attention.key_length_mla"
 _GEMMA_3N_CACHES = 20
+_MISLEADING = (*families.MISLEADING, "minimax01")
 
 # Settings that change the cache in a way that is not worked out here.
 _UNKNOWN_SETTINGS = (
@@ -35,7 +36,7 @@ def read_cache(path: str, values: Mapping[str, object], notes: list[str]) -> Cac
     fields = Fields(path, {**families.GGUF_DEFAULTS.get(family, {}), **own})
     if sign := fields.first_like(_UNKNOWN_SETTINGS):
         raise fields.unknown(sign)
-    if fields.values.get("attention.causal") is False or family in (*families.MISLEADING, "minimax01"):
+    if fields.values.get("attention.causal") is False or family in _MISLEADING:
         raise fields.unknown(model_type)
     notes += families.caveat_on_type(model_type)
     if families.is_in_doubt(model_type):
