@@ -12,8 +12,7 @@ AMD and Intel cards are named by their node in /dev/dri, or as "dri" for the who
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from hosttune.config.model import GpuKey
 from hosttune.machine import cgroups, hwmon_gpus, pci
@@ -25,8 +24,7 @@ NO_CARD = ("", "void", "none")  # as values of NVIDIA_VISIBLE_DEVICES
 _CONTROL_NODES = {"/dev/nvidiactl", "/dev/nvidia-uvm"}
 
 
-@dataclass(frozen=True)
-class Access:
+class Access(NamedTuple):
     gpus: tuple[str, ...]
     is_legacy: bool
 

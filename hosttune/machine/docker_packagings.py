@@ -1,14 +1,13 @@
 """Where each packaging of Docker keeps its service and its settings."""
 
 from contextlib import suppress
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from hosttune.errors import Incomplete
 from hosttune.machine.ports import Units
 
 
-@dataclass(frozen=True)
-class Packaging:
+class Packaging(NamedTuple):
     service: str
     settings: str
 

@@ -7,9 +7,9 @@ own files, does not.
 import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from hosttune.errors import Incomplete, NoAnswer
 from hosttune.machine.pci import PCI, is_amd_apu
@@ -32,8 +32,7 @@ Answer = TypeVar("Answer")
 _hung: dict[str, threading.Thread] = {}  # by address, the call that missed its deadline
 
 
-@dataclass(frozen=True)
-class Device:
+class Device(NamedTuple):
     address: str
     driver: str
     folder: str

@@ -41,8 +41,7 @@ class GpuUsage:
         return str(self.number) if self.vendor == NVIDIA else self.uuid
 
 
-@dataclass(frozen=True)
-class ThreadTime:
+class ThreadTime(NamedTuple):
     pid: int
     thread: int
     command: str
@@ -50,8 +49,7 @@ class ThreadTime:
     read_at: float  # on the monotonic clock
 
 
-@dataclass(frozen=True)
-class Ending:
+class Ending(NamedTuple):
     status: int  # below zero: the signal that killed it
     at: float  # on the monotonic clock
 

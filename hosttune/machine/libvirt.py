@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from hosttune.cpuset import CpuSet
 from hosttune.machine.ports import Files, read_number, read_text
@@ -17,8 +17,7 @@ _PLACING = re.compile(
 )
 
 
-@dataclass(frozen=True)
-class Domain:
+class Domain(NamedTuple):
     name: str
     pid: int
     cgroup: str  # the one above its emulator and its vCPUs

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from hosttune.cpuset import EMPTY, CpuSet
 from hosttune.errors import Incomplete
@@ -13,8 +13,7 @@ _NAME_LENGTH = 15  # The kernel cuts a process's name to this length.
 _CGROUP_LINE = re.compile(r"^(?:0:|\d+:name=systemd):(.*)", re.MULTILINE)
 
 
-@dataclass(frozen=True)
-class Process:
+class Process(NamedTuple):
     pid: str
     arguments: tuple[str, ...]  # the command line after the program's name
     cgroup: str

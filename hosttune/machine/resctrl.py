@@ -6,7 +6,7 @@ a line for each resource, with a value for each cache. The folder at the top is 
 
 import re
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from hosttune.cpuset import CpuSet
 from hosttune.errors import Incomplete
@@ -40,8 +40,7 @@ _INFO_FILES = (
 Schemata = Mapping[tuple[str, int], int]  # by resource, and the number of a cache
 
 
-@dataclass(frozen=True)
-class Ways:
+class Ways(NamedTuple):
     """An L3 is divided into ways, and a mask has a bit for each."""
 
     total: int
@@ -49,16 +48,14 @@ class Ways:
     of_devices: int  # the mask of those that devices write into as well
 
 
-@dataclass(frozen=True)
-class Bandwidth:
+class Bandwidth(NamedTuple):
     step: int  # what a value of 1 stands for, in bytes a second, or else PERCENT
     lowest: int
     granularity: int
     slows_whole_core: bool
 
 
-@dataclass(frozen=True)
-class Mount:
+class Mount(NamedTuple):
     default: Schemata
     most_groups: int  # the default group counts
     ways: Ways | None

@@ -7,8 +7,8 @@ import posixpath
 import re
 import shlex
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 from hosttune.machine.ports import TextFiles
 
@@ -47,8 +47,7 @@ _LINE = re.compile(
 )
 
 
-@dataclass(frozen=True)
-class Directive:
+class Directive(NamedTuple):
     key: str
     value: str
     path: str

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from hosttune.cpuset import EMPTY, CpuSet
 from hosttune.machine import cgroups, libvirt, sysfs
@@ -12,8 +12,7 @@ from hosttune.machine.processes import affinity
 PROXMOX_DEFINITIONS = "/etc/pve/qemu-server"
 
 
-@dataclass(frozen=True)
-class VmPin:
+class VmPin(NamedTuple):
     name: str
     cgroup: str  # where the VM runs, or a stand-in in the slice in which it will start
     setting: str

@@ -2,8 +2,9 @@
 
 import fnmatch
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from difflib import SequenceMatcher, get_close_matches
+from typing import NamedTuple
 
 from hosttune.change import Plan, Remark, tenant_subject
 from hosttune.config.load import digest_of
@@ -19,8 +20,7 @@ LONGEST_TEXT = 200
 _ALIKE = 0.75  # two names are alike from this share of matching letters
 
 
-@dataclass(frozen=True)
-class Candidate:
+class Candidate(NamedTuple):
     """Something that a rule could match."""
 
     name: str
@@ -29,8 +29,7 @@ class Candidate:
     traits: Sequence[str] = ()  # what it keeps under another name, such as its image
 
 
-@dataclass(frozen=True)
-class Matches:
+class Matches(NamedTuple):
     """One rule of the config, with what it matches."""
 
     text: str

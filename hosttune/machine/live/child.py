@@ -6,16 +6,14 @@ import select
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from subprocess import PIPE, Popen, TimeoutExpired
-from typing import Any
+from typing import Any, NamedTuple
 
 # Killed children that have yet to die. One that is stuck in a driver may take days.
 _left_behind: list[Popen[bytes]] = []
 
 
-@dataclass(frozen=True)
-class Finished:
+class Finished(NamedTuple):
     status: int | None  # None if the child missed its deadline
     output: bytes
     errors: bytes

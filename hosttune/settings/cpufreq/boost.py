@@ -5,8 +5,9 @@ each policy a switch of its own, which counts only while the main one is on.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
+from typing import NamedTuple
 
 from hosttune.change import Change, Effect, Subject
 from hosttune.cpuset import CpuSet
@@ -27,8 +28,7 @@ MAIN = Key(FREQUENCY, BOOST, "all")
 Switching = Change[OfPolicy[bool], bool]
 
 
-@dataclass(frozen=True)
-class Switch:
+class Switch(NamedTuple):
     path: str
     is_on: bool | None  # None where the file cannot be read
 
