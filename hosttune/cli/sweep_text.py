@@ -31,6 +31,8 @@ def result_lines(sweep: Sweep) -> Iterator[str]:
     yield ""
     yield from _warning_lines(sweep)
     yield from _knee_lines(sweep)
+    if target := analysis.target_at_knee(sweep):
+        yield f"or, at the top of the file:  {target}"
 
 
 def run_line(sweep: Sweep) -> str:

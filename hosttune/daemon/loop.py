@@ -73,7 +73,7 @@ class Daemon:
         self.feed_seconds = watchdog / 3 if watchdog else PERIOD_SECONDS
 
     def run(self) -> None:
-        self._periodic_pass()
+        self.periodic_pass()
         self.notify("READY=1")
         while True:
             self.notify("WATCHDOG=1")
@@ -99,10 +99,10 @@ class Daemon:
             if Signal.RELOAD in messages:
                 self.notify(f"RELOADING=1\nMONOTONIC_USEC={time.monotonic_ns() // 1000}")
                 self.next_slow_pass = 0.0
-                self._periodic_pass()
+                self.periodic_pass()
                 self.notify("READY=1")
             elif Signal.RESYNC in messages or self._is_due():
-                self._periodic_pass()
+                self.periodic_pass()
             else:
                 kinds = BIRTH_KINDS if Signal.BIRTH in messages else frozenset()
                 if kinds := kinds | (EVENT_KINDS | FOLLOWING_KINDS if ids else frozenset()):
@@ -137,7 +137,7 @@ class Daemon:
                 messages.add(self.inbox.get_nowait())
         return messages
 
-    def _periodic_pass(self) -> None:
+    def periodic_pass(self) -> None:
         started, self.id_count = time.monotonic(), 0
         self.failed.clear()
         self._pass(ALL_KINDS if started >= self.next_slow_pass else ALL_KINDS - SLOW_KINDS, None)

@@ -5,11 +5,12 @@ from contextlib import suppress
 
 from hosttune.change import DRIFT, TARGET, Remark
 from hosttune.engine.results import STATE
-from hosttune.errors import Incomplete
+from hosttune.errors import Incomplete, Problem
 from hosttune.machine.ports import Machine
 from hosttune.passes.pause import released_kinds
 from hosttune.passes.report import Report
 from hosttune.passes.request import Surveyed
+from hosttune.policy.steps import Inputs
 from hosttune.targets import lines
 from hosttune.targets.choices import Choices, read_choices
 
@@ -39,24 +40,26 @@ def why_unwatched(machine: Machine, choices: Choices) -> str:
     return lines.NO_DAEMON
 
 
-def target_failures(machine: Machine, report: Report) -> Iterator[Remark]:
-    if not (inputs := report.inputs):
-        return
-    config, kinds = inputs.config, report.kinds - released_kinds(report.pauses)
-    watching = [each for each in config.profiles if each.busy and each.kinds & kinds]
-    entries = [entry for entry in config.slowing if entry.kind in kinds]
-    targets = {n: v for n, v in inputs.targets.items() if any(e.affects(n) for e in entries)}
+def target_failures(machine: Machine, report: Report) -> list[Remark]:
+    kinds = report.kinds - released_kinds(report.pauses)
+    problems = unheld(machine, report.inputs, kinds) if report.inputs else ()
+    return [Remark(STATE, str(problem)) for problem in problems]
+
+
+def unheld(machine: Machine, inputs: Inputs, kinds: frozenset[str]) -> Iterator[Problem]:
+    watching = [each for each in inputs.config.profiles if each.busy and each.kinds & kinds]
+    targets = inputs.targets_through(kinds)
     if not (targets or watching):
         return
     choices = read_choices(machine)
     if why := why_unwatched(machine, choices):
-        unheld = [f"{name} is not held" for name in targets]
-        unheld += (f"profile {each.name} does not switch" for each in watching)
-        yield Remark(STATE, f"{why}, so {' and '.join(unheld)}; {lines.DAEMON_FIX}")
+        effects = [f"{name} is not held" for name in targets]
+        effects += (f"profile {each.name} does not switch" for each in watching)
+        yield Problem(f"{why}, so {' and '.join(effects)}", lines.DAEMON_FIX)
         return
     for name, limit in targets.items():
         reading = choices.readings.get(name)
         if reading and reading.trouble:
-            yield Remark(STATE, lines.unread(name, reading))
+            yield lines.unread(name, reading)
         elif reading and reading.is_out_of_reach:
-            yield Remark(STATE, lines.out_of_reach(name, limit, reading))
+            yield lines.out_of_reach(name, limit, reading)

@@ -11,6 +11,7 @@ from hosttune.policy.dials import Caps, Dial, Work
 
 _SMOOTHING_SECONDS = 6
 _COOLED_CELSIUS, _WARMED_CELSIUS = 1.5, 2.0  # both are well above the smoothed noise
+_GONE_CELSIUS = 4  # after such a fall, the other source may have stopped
 # From here a CPU may be holding its own limit, and the reading then hides what slowing does.
 _OWN_LIMIT_CELSIUS = 93
 _EXCUSE_SECONDS = 900  # after that, the lanes are slowed again to see if it helps now
@@ -26,6 +27,10 @@ class Excuse:
     load: float
     caps: Caps
     seconds: float = 0.0
+
+    def holds(self, celsius: float, load: float) -> bool:
+        is_as_hot = -_GONE_CELSIUS <= celsius - self.celsius <= _WARMED_CELSIUS
+        return is_as_hot and load <= 1.5 * self.load + 0.5 and self.seconds < _EXCUSE_SECONDS
 
 
 @dataclass(frozen=True)
@@ -46,10 +51,7 @@ class Blame:
         load = self.load + weight * (sum(each.load for each in work.values()) - self.load)
         blame = replace(self, celsius=celsius, load=load, peak=max(self.peak, celsius))
         if excuse := self.excuse:
-            has_changed = (
-                celsius > excuse.celsius + _WARMED_CELSIUS or load > 1.5 * excuse.load + 0.5
-            )
-            if has_changed or excuse.seconds >= _EXCUSE_SECONDS:
+            if not excuse.holds(celsius, load):
                 return replace(blame, peak=celsius, excuse=None)
             return replace(blame, excuse=replace(excuse, seconds=excuse.seconds + seconds))
         if celsius < self.peak - _COOLED_CELSIUS:

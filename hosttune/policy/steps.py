@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 
 from hosttune.config.keys import KIND_OF
 from hosttune.config.model import Config, GpuKey, Patch, Profile, Slowing, Want, Wants
-from hosttune.kinds import CONTAINERS, UNITS
+from hosttune.kinds import ALL_KINDS, CONTAINERS, UNITS
 from hosttune.layout.model import Lane, Layout
 from hosttune.policy.patches import lowered, overridden, patched
 from hosttune.settings.table import setting_of
@@ -41,7 +41,13 @@ class Inputs:
 
     @property
     def targets(self) -> dict[str, float]:
-        """Those in force. Here too the later profile wins, and one for heat only lowers."""
+        return self.targets_through(ALL_KINDS - self.released)
+
+    def targets_through(self, kinds: Collection[str]) -> dict[str, float]:
+        """Those in force that these kinds can hold.
+
+        Here too the later profile wins, and one for heat only lowers.
+        """
         wants = {**self.config.targets}
         for profile in self.profiles(for_heat=False):
             wants |= profile.targets
@@ -49,7 +55,7 @@ class Inputs:
         for profile in self.profiles(for_heat=True):
             cooler = ((name, want.value) for name, want in profile.targets.items() if want.value)
             limits |= {name: min(value, limits.get(name, value)) for name, value in cooler}
-        usable = [entry for entry in self.config.slowing if entry.kind not in self.released]
+        usable = [entry for entry in self.config.slowing if entry.kind in kinds]
         return {name: v for name, v in limits.items() if any(e.affects(name) for e in usable)}
 
     @property

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 
 from hosttune.config.model import CPU_TEMPERATURE, TEMPERATURES
-from hosttune.errors import Level
+from hosttune.errors import Level, Problem
 from hosttune.targets.choices import Reading
 
 NO_DAEMON = "no daemon is running"
@@ -28,20 +28,22 @@ def news(
         why = "is not lowered by it" if now.is_out_of_reach else why
         yield Level.NOTICE, f"slowing ends: {target} {why}"
     if now.is_out_of_reach and not before.is_out_of_reach:
-        yield Level.WARNING, out_of_reach(target, limit, now)
+        yield Level.WARNING, str(out_of_reach(target, limit, now))
     if now.trouble and not before.trouble:
-        yield Level.ERROR, unread(target, now)
+        yield Level.ERROR, str(unread(target, now))
 
 
-def out_of_reach(target: str, limit: float, reading: Reading) -> str:
+def out_of_reach(target: str, limit: float, reading: Reading) -> Problem:
     fix = "raise the target, lower a down_to, or name more in by_slowing"
     if target == CPU_TEMPERATURE:
         fix = f"see with `hosttune measure` what else is busy, or {fix}"
-    return (
+    what = (
         f"the target of {amount(target, limit)} for {target} is out of reach: it is "
-        f"{amount(target, reading.value)}, and nothing that may be slowed lowers it further; {fix}"
+        f"{amount(target, reading.value)}, and nothing that may be slowed lowers it further"
     )
+    return Problem(what, fix)
 
 
-def unread(target: str, reading: Reading) -> str:
-    return f"{target} cannot be read, so no cap is raised: {reading.trouble}"
+def unread(target: str, reading: Reading) -> Problem:
+    what = f"{target} cannot be read, so no cap is raised: {reading.trouble}"
+    return Problem(what, "see `dmesg`, and if that hardware is gone for good, restart the daemon")

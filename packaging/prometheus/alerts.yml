@@ -65,6 +65,24 @@ groups:
             The rule {{ $labels.rule }} of the exclusive lane {{ $labels.lane }} no longer matches on
             {{ $labels.instance }}
             {{- with $labels.likely }}, and was probably meant for {{ . }}{{ end }}; see `hosttune status`
+      - alert: HosttuneTargetOutOfReach
+        expr: hosttune_target_out_of_reach == 1
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: >-
+            {{ $labels.target }} is above its target on {{ $labels.instance }}, with nothing left to
+            slow; see `hosttune status`
+      - alert: HosttuneTargetUnwatched
+        expr: hosttune_target_watched == 0
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: >-
+            Nothing holds the target for {{ $labels.target }} on {{ $labels.instance }}; see
+            `hosttune check`
       - alert: HosttuneUsageStale
         expr: time() - hosttune_usage_timestamp_seconds > 300
         for: 5m

@@ -112,6 +112,28 @@ tests:
             exp_annotations:
               summary: 2 of lane ci's tenants can run outside it on a; see `hosttune check`
 
+  - name: a target that is out of reach or unwatched is named, unless that soon passes
+    interval: 1m
+    input_series:
+      - {series: 'hosttune_target_out_of_reach{instance="a", target="power"}', values: 1x10}
+      - {series: 'hosttune_target_out_of_reach{instance="brief", target="power"}', values: 1x3 0x6}
+      - {series: 'hosttune_target_watched{instance="a", target="power"}', values: 1x10}
+      - {series: 'hosttune_target_watched{instance="b", target="cpu_power"}', values: 0x10}
+    alert_rule_test:
+      - {eval_time: 4m, alertname: HosttuneTargetOutOfReach}
+      - eval_time: 6m
+        alertname: HosttuneTargetOutOfReach
+        exp_alerts:
+          - exp_labels: {instance: a, target: power, severity: warning}
+            exp_annotations:
+              summary: power is above its target on a, with nothing left to slow; see `hosttune status`
+      - eval_time: 6m
+        alertname: HosttuneTargetUnwatched
+        exp_alerts:
+          - exp_labels: {instance: b, target: cpu_power, severity: warning}
+            exp_annotations:
+              summary: Nothing holds the target for cpu_power on b; see `hosttune check`
+
   - name: a daemon that has stopped sampling is noticed
     interval: 1m
     input_series:

@@ -20,6 +20,9 @@ HOSTS = ("shown:9100", "other:9100")  # with two, a query that forgets to choose
 SCRAPE_SECONDS, PASS_SECONDS, DRIFT_AT, END = 10, 30, 180, 370
 TOLERANCE = 0.05  # Prometheus extrapolates an increase to the ends of its window
 GIB = 1 << 30
+KEEP_BELOW = """
+keep_below: {cpu_temperature: 80 C, cpu_power: 200 W, by_slowing: [{lane: ci, down_to: 3 GHz}]}
+"""
 
 # By panel and legend, what the host below must show. A legend with a label has a value for each.
 EXPECTED = {
@@ -39,13 +42,18 @@ EXPECTED = {
     "Settings undone": {"{{kind}}": {"frequency": 1, "gpus": 0}, "fights": 0, "paused": 0},
     "Power": {"processors": 120, "GPU {{gpu}}": {"0": 380}, "GPU {{gpu}} limit": {"0": 400}},
     "Temperature": {"CPU": 59, "GPU {{gpu}}": {"0": 61}},
+    "Targets": {
+        "{{target}}": {"cpu_temperature": 60 / 80, "cpu_power": 120 / 200},
+        "{{target}} out of reach": {"cpu_temperature": 0, "cpu_power": 0},
+    },
     "Age of the figures": {"pass by {{runner}}": {"daemon": 10}, "usage": 10},
     "Outcome of the last pass": {"{{runner}}": {"daemon": 0}},
 }
 
 
 def scrapes(host):
-    host.config_path.write_text(WITH_METRICS.replace("\n  ci:", "\n  ci:\n    memory_max: 16 GiB"))
+    config = WITH_METRICS.replace("\n  ci:", "\n  ci:\n    memory_max: 16 GiB")
+    host.config_path.write_text(config + KEEP_BELOW)
     host.files.put("/sys/fs/cgroup/cgroup.controllers", "cpuset cpu memory\n")
     host.load("sglang", 2, PROTECTED, waiting=0.1)
     host.load("forgejo-runner", 18, CI, waiting=0.5)
@@ -57,9 +65,11 @@ def scrapes(host):
         if second == DRIFT_AT:
             host.files.put(f"{CPUFREQ}/policy4/scaling_max_freq", "3000000\n")
         if second and second % PASS_SECONDS == 0:
-            host.run_daemon()
+            host.daemon.periodic_pass()
         yield host.files.read(METRICS_PATH)
-        host.wait(SCRAPE_SECONDS)
+        for _ in range(SCRAPE_SECONDS):
+            host.wait(1)
+            host.daemon.keep_targets()
 
 
 @pytest.fixture(scope="module")

@@ -17,6 +17,7 @@ from hosttune.advice.doctor import (
     runners,
     schedule,
     shield,
+    targets,
     writers,
 )
 from hosttune.advice.doctor.exam import Exam
@@ -42,6 +43,7 @@ CHECKS: dict[str, Callable[[Exam], Answers]] = {
     "lost-rule": lanes.lost_rule,
     "isolated-cpus": lanes.isolated_cpus,
     "cap-cannot-bind": caps.cap_cannot_bind,
+    "target-held": targets.target_held,
     "strangers": shield.strangers_on_lanes,
     "own-pin": shield.own_pins,
     "other-manager": shield.other_managers,

@@ -49,6 +49,7 @@ class Exam:
         )
         self._context = replace(context, layout=wanted_on(context, inputs, ALL_KINDS))
         self.config, self.topology = in_force(inputs), context.topology
+        self.inputs = inputs
         self.card_keys = [card for patch in config.patches for card in patch.cards]
 
     @property

@@ -12,6 +12,7 @@ from hosttune.machine import cgroups
 from hosttune.machine.cpufreq import Platform, read_firmware_limit, read_limits, read_platform
 from hosttune.machine.ports import CPUS, Files, Machine, read_number
 from hosttune.machine.sysfs import CPU, policy_path
+from hosttune.machine.thermometers import cpu_temperatures
 from hosttune.passes.inputs import known_topology
 from hosttune.tenants.matching import lane_of_slice
 from hosttune.topology import Policy, Topology
@@ -64,6 +65,7 @@ class Host:
     units: Sequence[FoundUnit]  # those that have a pin
     unpinned_services: Sequence[FoundUnit]
     slices: Mapping[str, CpuSet]  # by lane name, the lanes' slices that hold processes
+    celsius: float  # of the CPU; 0 where it has no sensor
     proposals: Sequence[Proposals]  # the lines that each kind of setting writes
     warnings: Sequence[str]
     tenant_warnings: Sequence[str]
@@ -113,6 +115,7 @@ def read_host(machine: Machine) -> Host:
         units=[unit for unit in units if unit.pin],
         unpinned_services=[unit for unit in units if not unit.pin],
         slices=slices,
+        celsius=max(filter(None, cpu_temperatures(files)), default=0.0),
         proposals=proposals,
         warnings=[*tenants.warnings, *(line for each in proposals for line in each.warnings)],
         tenant_warnings=tenants.tenant_warnings,

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 
 import yaml
 
+from hosttune.advice.init import target
 from hosttune.advice.init.draft import CI, PROTECTED, Draft, DraftLane
 from hosttune.advice.init.host import Host
 from hosttune.advice.init.proposals import ConfigLine, ProposedLane
@@ -88,6 +89,7 @@ def _whole_text(draft: Draft, host: Host) -> str:
             2,
         )
     lines += _written(line for each in host.proposals for line in each.section)
+    lines += _written(target.suggestion(draft, host))
     return "\n".join([*lines, ""])
 
 

@@ -22,7 +22,7 @@ def status(machine: Machine, report: Report) -> StatusPart:
         return StatusPart(fields={"targets": [], "slowed": []})
     inputs, choices = report.inputs, read_choices(machine)
     entries = [e for e in inputs.config.slowing if e.kind not in released_kinds(report.pauses)]
-    limits = {n: v for n, v in inputs.targets.items() if any(e.affects(n) for e in entries)}
+    limits = inputs.targets_through({entry.kind for entry in entries})
     readings = {**choices.readings} if choices.is_current(machine) else {}
     if CPU_TEMPERATURE in limits and CPU_TEMPERATURE not in readings:
         celsius = max(filter(None, cpu_temperatures(machine.files)), default=0.0)

@@ -1,10 +1,13 @@
 """Each step against the lowest, and the knee of speed against power."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from statistics import fmean, stdev
 
 from hosttune.advice.sweep.model import CPU, NO_CAP, Run, Step, Sweep
+from hosttune.config.model import MAX_CLOCK
+from hosttune.config.values import DEFAULT, HIGHEST_CELSIUS, LOWEST_CELSIUS, MIN
 from hosttune.quantities import HIGHEST_KHZ
 from hosttune.settings.cpufreq.binding import ran_past
 
@@ -119,6 +122,21 @@ def knee(sweep: Sweep) -> Knee | None:
     line = None if best.setting == NO_CAP else f"{sweep.key}: {best.setting}"
     section = "lanes" if sweep.kind == CPU else "gpus"
     return Knee(best.setting, reason, f"{section}.{sweep.target}", line)
+
+
+def target_at_knee(sweep: Sweep) -> str | None:
+    """A `keep_below` that holds the knee's temperature, and lets a lighter load run faster."""
+    curve, best = points(sweep), knee(sweep)
+    point = next((point for point in curve if best and point.setting == best.setting), None)
+    if not (point and point.celsius) or point.setting == NO_CAP:
+        return None
+    celsius = min(max(math.ceil(point.celsius), LOWEST_CELSIUS), HIGHEST_CELSIUS)
+    lowest = MIN if point is curve[0] or curve[0].setting == DEFAULT else curve[0].setting
+    if sweep.key == MAX_CLOCK and lowest == MIN:  # that word would name the power limit
+        return None
+    name, entry = ("cpu", "lane") if sweep.kind == CPU else ("gpu", "gpus")
+    slowing = f"[{{{entry}: {sweep.target}, down_to: {lowest}}}]"
+    return f"keep_below: {{{name}_temperature: {celsius} C, by_slowing: {slowing}}}"
 
 
 def _bend(curve: Sequence[Point]) -> int:

@@ -22,6 +22,10 @@ class Limit(PolicySetting[int]):
     def parse(self, text: str) -> int | None:
         return int(text) if text.isdecimal() else None
 
+    @classmethod
+    def describe(cls, value: int) -> str:
+        return format_frequency(value)
+
     def settled(self, target: OfPolicy[int], goal: Goal[int]) -> str:
         return str(target.reading)
 

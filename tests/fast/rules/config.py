@@ -41,6 +41,9 @@ PROFILES = {
     "hot_gpu": Profile("gpu", {"gpu": 350}),
     "sprint": Profile(None, {"ci": None, "gpu": None}),
 }
+# While a target has slowed ci as far as it may, that counts as one more profile for heat.
+TARGET, DOWN_TO = "target", 2100
+IN_FORCE = PROFILES | {TARGET: Profile("cpu", {"ci": DOWN_TO})}
 
 
 @dataclass(frozen=True)
@@ -54,6 +57,7 @@ class Config:
     rules: frozenset = frozenset(RULES)
     misspelt: frozenset = frozenset()
     cards: str = "all"
+    has_target: bool = False
 
     def cpus(self, lane):
         return CpuSet.parse(self.layout[lane == "ci"])
@@ -65,7 +69,7 @@ class Config:
     def limits(self, profiles):
         """By lane and for the card, with these profiles on. None is no limit."""
         limits = {"prod": self.prod_cap, "ci": self.ci_cap, "gpu": self.watts}
-        on = [profile for name, profile in PROFILES.items() if name in profiles]
+        on = [profile for name, profile in IN_FORCE.items() if name in profiles]
         for profile in (profile for profile in on if not profile.heat):
             limits |= profile.limits
         for profile in (profile for profile in on if profile.heat):
@@ -85,7 +89,10 @@ class Config:
             lanes[rule.lane].setdefault(rule.key, []).append(value)
         profiles = {name: self._profile(profile) for name, profile in PROFILES.items()}
         gpus = self._gpus(self.watts) if self.watts else {}
-        return json.dumps({"version": 1, "lanes": lanes, "profiles": profiles, **gpus})
+        slowing = [{"lane": "ci", "down_to": f"{DOWN_TO} MHz"}]
+        keep_below = {"keep_below": {"cpu_temperature": "80 C", "by_slowing": slowing}}
+        more = gpus | (keep_below if self.has_target else {})
+        return json.dumps({"version": 1, "lanes": lanes, "profiles": profiles, **more})
 
     def _profile(self, profile):
         keys = self._gpus(profile.limits["gpu"]) if "gpu" in profile.limits else {}

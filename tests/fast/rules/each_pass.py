@@ -73,6 +73,12 @@ def a_new_container_gets_its_place(model, before, after, code, name):
         yield from wrong_cpus(model, replace(after, cpus={name: after.cpus[name]}))
 
 
+def the_caps_match(model, before, after, code):
+    """After the steps for a target, which leave every other lane's cap alone."""
+    if not model.paused_at:
+        yield from wrong_limits(model, after, "frequency")
+
+
 # After a whole pass.
 
 
@@ -87,9 +93,13 @@ def exit_0_means_that_the_host_matches(model, before, after, code):
 
 
 def only_an_outside_write_is_drift(model, before, after, code):
-    """Rule 2. Stories have none, and only a container that is made afresh loses its pin."""
+    """Rule 2. Stories have none, and only a container that is made afresh loses its pin.
+
+    A CPU also leaves its cache group when it goes offline. Once it is back, nothing shows why.
+    """
+    excused = ("container ", "group ") if model.has_unseen_hotplug else ("container ",)
     lines = (line for line in model.output.splitlines() if "drift)" in line)
-    yield from (line for line in lines if "container " not in line)
+    yield from (line for line in lines if not any(word in line for word in excused))
 
 
 def exit_3_has_a_reason(model, before, after, code):

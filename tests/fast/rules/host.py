@@ -1,6 +1,7 @@
 """A recorded host of eight CPUs: what can happen to it, and what can be read from it."""
 
 import threading
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
 from hosttune.cpuset import EMPTY, CpuSet
@@ -134,6 +135,14 @@ class Host:
             self.machine.files.put(f"{CHIP}/temp1_input", f"{celsius}000\n")
         else:
             self._change_card(celsius=celsius)
+
+    @contextmanager
+    def all_cpus_busy(self):
+        """A CPU is busy whenever its idle time stands still."""
+        rows = (f"cpu{cpu} 0 0 0 0 0 0 0" for cpu in ("", *ALL))
+        self.machine.files.put("/proc/stat", "\n".join(rows))
+        yield
+        self.machine.files.remove_tree("/proc/stat")
 
     # Reading it.
 

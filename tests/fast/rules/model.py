@@ -1,7 +1,7 @@
 """What an owner who has watched it all knows. None of it comes from hosttune's own files."""
 
 from hosttune.cpuset import EMPTY, CpuSet
-from tests.fast.rules.config import PROFILES, RULES, Config
+from tests.fast.rules.config import IN_FORCE, PROFILES, RULES, TARGET, Config
 from tests.fast.rules.host import ALL, CONTAINERS, DEFAULT_WATTS, PEAK, PICKY
 
 PINS = {"containers", "units"}
@@ -22,6 +22,9 @@ class Model:
     def boot(self):
         self.is_accepted = False  # whether a pass has seen `config` since this boot
         self.hot, self.by_hand = set(), {}
+        self.last_online = ALL  # at the last whole pass
+        self.has_unseen_hotplug = False  # a CPU came back before any pass had missed it
+        self.is_slowed = False  # by the target, as the daemon left it
         self.is_reverted, self.released = False, set()
         self.paused_at = None  # the limits when a plain pause began
         self.laid_out = None  # the config of the last pass that was free to move tenants
@@ -63,10 +66,11 @@ class Model:
         return self.config.exclusive and self.holds("shield", *PINS)
 
     def profiles_on(self):
-        return {name for name, p in PROFILES.items() if self.by_hand.get(name, p.heat in self.hot)}
+        on = {name for name, p in PROFILES.items() if self.by_hand.get(name, p.heat in self.hot)}
+        return on | {TARGET} if self.is_slowed else on
 
     def heat_on(self):
-        return {name for name in self.profiles_on() if PROFILES[name].heat}
+        return {name for name in self.profiles_on() if IN_FORCE[name].heat}
 
     def limits(self, profiles=None):
         """By lane and for the card. None is no limit."""
@@ -75,7 +79,7 @@ class Model:
 
     def heat_limits(self):
         """The limits that a heat profile bears on."""
-        keys = {key for name in self.heat_on() for key in PROFILES[name].limits}
+        keys = {key for name in self.heat_on() for key in IN_FORCE[name].limits}
         # During a pause, nothing but the heat's own values is set.
         only_heat = Config(ci_cap=None, watts=None).limits(self.heat_on())
         limits = only_heat if self.paused_at and not self.is_reverted else self.limits()

@@ -9,7 +9,8 @@ from hosttune.cpuset import EMPTY, CpuSet
 from hosttune.machine.ports import Unit
 from tests.fast.box import cli
 from tests.fast.rules import each_pass, each_write
-from tests.fast.rules.host import AFFINITY, ALL, PICKY, Host
+from tests.fast.rules.config import DOWN_TO, TARGET
+from tests.fast.rules.host import AFFINITY, ALL, PEAK, PICKY, Host
 from tests.fast.rules.model import Model
 from tests.fast.running_daemon import RunningDaemon
 
@@ -18,7 +19,7 @@ UNIT_PINS = {"api.service": "2-3", "cron.service": "1-2"}  # in their own files
 
 
 class Story:
-    def __init__(self, folder, by_hand=False, picky=False):
+    def __init__(self, folder, by_hand=False, picky=False, has_target=False):
         self.config_path, self.writes, self.faults = folder / "hosttune.yaml", [], []
         units = {name: Unit(cpus=CpuSet.parse(pin)) for name, pin in UNIT_PINS.items() if by_hand}
         units |= {PICKY: Unit(affinity=AFFINITY)} if picky else {}
@@ -29,7 +30,7 @@ class Story:
         self.start("web", "3-4" if by_hand else "")
         for name in ("db", "ci-1", "misc"):
             self.start(name)
-        self.edit({})
+        self.edit({"has_target": has_target})
 
     def take(self, name=None, *arguments):
         if name:
@@ -91,7 +92,9 @@ class Story:
 
     def hotplug(self, cpu):
         """Takes a CPU offline, or brings back the one that is."""
-        self.host.set_online(ALL - CpuSet([cpu]) if self.host.view().online == ALL else ALL)
+        is_back = self.host.view().online != ALL
+        self.host.set_online(ALL if is_back else ALL - CpuSet([cpu]))
+        self.model.has_unseen_hotplug |= is_back and self.model.last_online == ALL
 
     def reboot(self, with_small_card=False):
         self.host.has_small_card |= with_small_card and self.model.is_accepted
@@ -122,7 +125,8 @@ class Story:
             is_silent = is_silent or self.model.released or not again.output
             self._expect(is_silent, "a second pass prints nothing")
         if not (self.model.paused_at or self.model.released or self.model.is_reverted):
-            self._expect_now((self.check() == 0) == (code == 0), "check agrees with apply")
+            passes = code == 0 and not self.model.config.has_target  # which needs the daemon
+            self._expect_now((self.check() == 0) == passes, "check agrees with apply")
 
     def check(self):
         model = self.model
@@ -141,6 +145,29 @@ class Story:
     def daemon(self):
         """Starts it for one whole pass."""
         self._start_daemon().stop()
+
+    def daemon_holds(self, *before):
+        """After the step `before`, it runs until the target has slowed ci fully, or let it go."""
+        self.take(*before)
+        model, running = self.model, self._start_daemon()
+        running.stop()
+        own_cap = model.limits(model.profiles_on() - {TARGET})["ci"] or PEAK
+        can_step = model.config.has_target and model.holds("frequency") and own_cap > DOWN_TO
+        if not (can_step and model.is_accepted) or model.has_trouble(self.host.view()):
+            return
+        model.is_slowed = "cpu" in model.hot
+
+        def hold():
+            with self.host.all_cpus_busy():
+                for _ in range(45):
+                    self.host.clock.sleep(5)
+                    running.daemon.keep_targets()
+            running.daemon.keeper.stop()
+            return 0
+
+        self._command(hold, [each_pass.heat_is_answered, each_pass.the_caps_match])
+        lines = (line for _, line in running.log)
+        self._expect_now(not any("target)" in line for line in lines), "no step is logged")
 
     def daemon_hears_of(self, name, *meanwhile):
         """After the step `meanwhile`, a container starts and sets off the daemon's narrow pass."""
@@ -199,6 +226,10 @@ class Story:
 
     def _start_daemon(self):
         model, started = self.model, []
+        if model.is_reverted or (
+            not model.holds("frequency") and (model.is_accepted or not model.has_typo)
+        ):
+            model.is_slowed = False
 
         def start():
             started.append(RunningDaemon(self, self.host.machine))
@@ -219,6 +250,7 @@ class Story:
         code = self._command(run, each_pass.AFTER_A_PASS)
         if not (model.is_reverted or model.paused_at):
             model.is_accepted, model.laid_out = True, model.config
+            model.last_online, model.has_unseen_hotplug = self.host.view().online, False
         return code
 
     def _command(self, run, rules):

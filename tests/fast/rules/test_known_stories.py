@@ -43,6 +43,19 @@ STORIES = {
     "a container that two lanes match": [("start", "ci-web"), APPLY],
     "a release of VMs where there are none": [("pause", "vms"), APPLY],
 }
+# It heats the CPU or cools it, and the daemon then steps until it is done.
+TURN = ("daemon_holds", *HEAT)
+TARGET_STORIES = {
+    "a pause": [("pause",), TURN, APPLY, TURN, ("resume",), TURN],
+    "a pause that begins slowed": [TURN, ("pause",), TURN, ("resume",)],
+    "a sprint": [TURN, ("profile", "on", "sprint"), APPLY, TURN],
+    "a typo": [("misspell_key",), TURN, TURN],
+    "a revert": [TURN, REVERT, ("daemon",), ("resume",)],
+    "a release": [TURN, ("pause", "frequency"), APPLY, ("resume",)],
+    "a move while Docker is down": [TURN, DOCKER, MOVE, APPLY, DOCKER, APPLY],
+    "a lane with no cap": [("edit", {"ci_cap": None}), APPLY, TURN, APPLY, TURN],
+    "a reboot": [TURN, ("reboot",), APPLY],
+}
 
 
 @pytest.mark.parametrize("by_hand", [False, True], ids=["untuned", "tuned by hand"])
@@ -50,4 +63,12 @@ STORIES = {
 def test_a_known_story_breaks_no_rule(tmp_path, name, by_hand):
     story = Story(tmp_path, by_hand)
     for step in (APPLY, *STORIES[name]):
+        story.take(*step)
+
+
+@pytest.mark.parametrize("by_hand", [False, True], ids=["untuned", "tuned by hand"])
+@pytest.mark.parametrize("name", TARGET_STORIES)
+def test_a_target_beside_it_breaks_no_rule(tmp_path, name, by_hand):
+    story = Story(tmp_path, by_hand, has_target=True)
+    for step in (APPLY, *TARGET_STORIES[name]):
         story.take(*step)

@@ -33,6 +33,8 @@ STEPS = [
     [("heat", "cpu"), ("heat", "gpu")],
     [("heat", "cpu")],
     [("profile", action, name) for action in ("on", "off", "auto") for name in PROFILES],
+    [("daemon_holds",), ("daemon_holds", "heat", "cpu")],
+    [("daemon_holds", "heat", "cpu")],
     [("pause",)],
     [("pause", kinds) for kinds in RELEASES],
     [("revert",)],
@@ -52,9 +54,9 @@ PASSES = ["apply", "apply", "daemon", "check", None]
 
 def test_no_story_breaks_a_rule(tmp_path):
     class Stories(RuleBasedStateMachine):
-        @initialize(by_hand=st.booleans(), picky=st.booleans(), then=st.sampled_from(PASSES))
-        def begin(self, by_hand, picky, then):
-            self.story = Story(tmp_path, by_hand, picky)
+        @initialize(host=st.tuples(*[st.booleans()] * 3), then=st.sampled_from(PASSES))
+        def begin(self, host, then):
+            self.story = Story(tmp_path, *host)
             self.story.take(then)
 
         @rule(step=st.sampled_from(STEPS).flatmap(st.sampled_from), then=st.sampled_from(PASSES))
