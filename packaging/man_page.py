@@ -31,6 +31,8 @@ KEY_GROUPS = {
     "selector": "A selector, in cores",
     "rule": "A container rule",
     "gpu": "A GPU",
+    "keep_below": "The targets, in keep_below",
+    "slowing": "An entry of by_slowing",
 }
 TABLES = {
     "UNITS": {

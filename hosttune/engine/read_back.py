@@ -38,7 +38,7 @@ def _outcome(setting: AnySetting, change: AnyChange, error: Incomplete | None) -
     try:
         after = setting.read(change)
     except Incomplete as unreadable:
-        return _failed(change, error or unreadable)
+        return _failed(change, unreadable if setting.is_served else error or unreadable)
     if after is None:
         return Outcome(change, Result.GONE)
     mismatch = setting.mismatch(change, after)

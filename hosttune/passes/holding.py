@@ -31,8 +31,10 @@ def drop_steps(machine: Machine, found: Surveyed) -> None:
 
 def why_unwatched(machine: Machine, choices: Choices) -> str:
     """Empty where the daemon is at work, or will take up the config within its period."""
+    if choices.is_current(machine):
+        return ""
     if choices.has_daemon(machine):
-        return "" if choices.is_current(machine) else lines.DAEMON_HANGS
+        return lines.DAEMON_HANGS
     with suppress(Incomplete):
         units = machine.units.show([DAEMON_UNIT]) if machine.units.available else {}
         if any(u.load_state == "loaded" and u.active_state == "active" for u in units.values()):
@@ -53,7 +55,9 @@ def unheld(machine: Machine, inputs: Inputs, kinds: frozenset[str]) -> Iterator[
         return
     choices = read_choices(machine)
     if why := why_unwatched(machine, choices):
-        effects = [f"{name} is not held" for name in targets]
+        effects = [f"{', '.join(targets)} {'are' if len(targets) > 1 else 'is'} not held"] * bool(
+            targets
+        )
         effects += (f"profile {each.name} does not switch" for each in watching)
         yield Problem(f"{why}, so {' and '.join(effects)}", lines.DAEMON_FIX)
         return

@@ -71,6 +71,7 @@ class Setting(ABC, Generic[T, V]):
     lifts_to_found = False  # it has no neutral value
     settle_seconds = 0.0  # how long a write may take to show
     looks_again = False  # a pass's own writes can give it new targets
+    is_served = False  # by a program, whose state after a failed write says more than that error
     shown: Shown | None = None
     metrics: tuple[Metric, ...] = ()
 

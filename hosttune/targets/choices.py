@@ -52,15 +52,13 @@ class Choices:
 
     def has_daemon(self, machine: Machine) -> bool:
         """Whether its author is there, even if it hangs."""
-        author, files = self.author, machine.files
-        is_hidden = not process_start(files, 1)  # /proc may hide other users' processes
-        return bool(author.pid) and (
-            process_start(files, author.pid) == author.process_start or is_hidden
-        )
+        return process_start(machine.files, self.author.pid) == self.author.process_start != ""
 
     def is_current(self, machine: Machine) -> bool:
         age = machine.clock.monotonic() - self.author.monotonic
-        return 0 <= age < FRESH_SECONDS and self.has_daemon(machine)
+        is_hidden = not process_start(machine.files, 1)  # /proc may hide other users' processes
+        is_there = self.has_daemon(machine) or (is_hidden and bool(self.author.pid))
+        return 0 <= age < FRESH_SECONDS and is_there
 
 
 def read_choices(machine: Machine) -> Choices:

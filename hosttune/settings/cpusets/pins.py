@@ -50,6 +50,7 @@ Pinning = Change[Pinned, CpuSet]
 
 class Pins(Setting[Pinned, CpuSet]):
     names, phase, first_cause = PINS, Phase.MOVE, NEW
+    is_served = True
     source_type: type[Source]
     _after: Mapping[str, ObservedTenant | Incomplete | None]  # the tenants after the writes
 

@@ -317,6 +317,7 @@ FAULTS = {
         },
     },
     "lost-rule": {},  # test_lost_rules.py has it, since it takes a pass before the fault
+    "target-held": {},  # tests/fast/targets has it
     "isolated-cpus": {"CPUs 6-7 of lane ci": {"files": {f"{CPU}/isolated": "6-7\n"}}},
     "cap-cannot-bind": {
         "on CPUs 4-7: acpi-cpufreq's table ends at 3 GHz": {
@@ -761,7 +762,7 @@ def test_a_recording_skips_what_it_cannot_answer(box):
         "other-manager",
         *("pass-succeeded", "cgroup-v2", "docker-driver", "parent-slice", "isolated-cpus"),
         *("cap-cannot-bind", "runner-containers", "oversubscribed", "gpu-numa"),
-        *("write-events", "fight", "lost-rule"),
+        *("write-events", "fight", "lost-rule", "target-held"),
     }
     assert all(check["reason"] for check in document["checks"] if check["status"] == "skipped")
     assert box.path.read_bytes() == before
@@ -770,7 +771,7 @@ def test_a_recording_skips_what_it_cannot_answer(box):
 def test_a_recording_of_hardware_alone_answers_for_the_hardware(tmp_path):
     box = Box(tmp_path, replace(HARDWARE, containers=None, units=None, gpus=None), CONFIG)
     passed = {"isolated-cpus", "cap-cannot-bind", "strangers", "own-pin", "other-manager"}
-    passed |= {"write-events", "fight", "lost-rule"}
+    passed |= {"write-events", "fight", "lost-rule", "target-held"}
     assert statuses(box.json("doctor"), "passed") == passed
 
 

@@ -37,7 +37,7 @@ def init(box):
 
 def uncomment_suggestions(box):
     text = box.config_path.read_text()
-    text = re.sub(r"(?m)^( *)# (max_frequency: .*Hz|gpus:|  +\S.*)$", r"\1\2", text)
+    text = re.sub(r"(?m)^( *)# (max_frequency: .*Hz|gpus:|keep_below:|  +\S.*)$", r"\1\2", text)
     box.config_path.write_text(text)
 
 

@@ -57,7 +57,8 @@ def test_stress_ng_on_the_reference_workstation(tmp_path, monkeypatch):
         "4.5 GHz 4.50 GHz 3.00 s 4.50 GHz 137 W 410 J 760 W 62 °C +29% clock for +36% power, +7 °C",
         "none 5.76 GHz 3.00 s 5.76 GHz 212 W 636 J 760 W 77 °C +64% clock for +111% power, +22 °C",
     ]
-    knee, edit = rows[7:]
+    knee, edit, target = rows[7:]
+    assert target.endswith("{cpu_temperature: 63 C, by_slowing: [{lane: ci, down_to: 3.5 GHz}]}")
     assert knee.startswith("knee: 4.5 GHz") and re.findall(r"\+\d+", knee) == ["+28", "+55", "+15"]
     assert edit.endswith("lanes.ci: max_frequency: 4.5 GHz")
     assert host.commands[0][:3] == ["stress-ng", "--cpu", "24"]

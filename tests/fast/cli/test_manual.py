@@ -13,6 +13,7 @@ import pytest
 from hosttune.cli.main import cli as group
 from hosttune.data.workstation import workstation
 from tests.fast.box import ROOT
+from tests.fast.heated import Heated
 from tests.fast.running import Running
 
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -66,7 +67,16 @@ def sweep(box, monkeypatch):
     return host.run("sweep", "cpu", "ci", "--steps", "3.5GHz,4.5GHz,none").stdout
 
 
-STORIES = {f.__name__: f for f in (first_changes, strangers, refused, drift, revert, sweep)}
+def targets(box, monkeypatch):
+    host = Heated(box.path.parent, CONFIGS["targets"], lanes="").start_daemon()
+    host.load, host.cards[0].demand = 1, 400
+    host.wait(300)
+    return host.run("status").stdout
+
+
+STORIES = {
+    f.__name__: f for f in (first_changes, strangers, refused, drift, revert, sweep, targets)
+}
 
 
 @pytest.mark.parametrize("story", STORIES)

@@ -153,7 +153,11 @@ def test_schema_code_and_docs_name_the_same_keys():
     of_profiles = re.findall(r'"([a-z_]+)"', (ROOT / "hosttune/config/when.py").read_text())
     conditions = SCHEMA["$defs"]["when"]["properties"].keys()
     assert conditions <= {*of_profiles}
-    assert {*read, *conditions, *KIND_OF, "when"} == keys
+    of_targets = re.findall(r'"([a-z_]+)"', (ROOT / "hosttune/config/targets.py").read_text())
+    entries = {"by_slowing", *SCHEMA["$defs"]["slowing"]["properties"]}
+    assert entries <= {*of_targets}
+    targets = {key for key, rule in rules if rule.get("x-read", "").startswith("target_")}
+    assert {*read, *conditions, *KIND_OF, *entries, *targets, "when"} == keys
     manual = (ROOT / "docs/config.md").read_text()
     cells = re.findall(r"^\| (`\w+`(?:, `\w+`)*) \|", manual, re.MULTILINE)
     assert {*re.findall(r"\w+", " ".join(cells))} == keys
