@@ -4,8 +4,8 @@ import os
 import shlex
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from itertools import pairwise
-from typing import NamedTuple
 
 from hosttune.config import CONFIG_VARIABLE, DEFAULT_CONFIG
 from hosttune.errors import Incomplete
@@ -21,7 +21,8 @@ from hosttune.machine.unit_sources import (
 )
 
 
-class Installed(NamedTuple):
+@dataclass(frozen=True)
+class Installed:
     """The command and the config file that `install` wrote into the units."""
 
     command: Sequence[str]

@@ -12,7 +12,8 @@ AMD and Intel cards are named by their node in /dev/dri, or as "dri" for the who
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 from hosttune.config.model import GpuKey
 from hosttune.machine import cgroups, hwmon_gpus, pci
@@ -24,7 +25,8 @@ NO_CARD = ("", "void", "none")  # as values of NVIDIA_VISIBLE_DEVICES
 _CONTROL_NODES = {"/dev/nvidiactl", "/dev/nvidia-uvm"}
 
 
-class Access(NamedTuple):
+@dataclass(frozen=True)
+class Access:
     gpus: tuple[str, ...]
     is_legacy: bool
 

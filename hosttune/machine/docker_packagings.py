@@ -1,13 +1,14 @@
 """Where each packaging of Docker keeps its service and its settings."""
 
 from contextlib import suppress
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from hosttune.errors import Incomplete
 from hosttune.machine.ports import Units
 
 
-class Packaging(NamedTuple):
+@dataclass(frozen=True)
+class Packaging:
     service: str
     settings: str
 

@@ -7,9 +7,9 @@ own files, does not.
 import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
 
 from hosttune.errors import Incomplete, NoAnswer
 from hosttune.machine.pci import PCI, is_amd_apu
@@ -32,7 +32,8 @@ Answer = TypeVar("Answer")
 _hung: dict[str, threading.Thread] = {}  # by address, the call that missed its deadline
 
 
-class Device(NamedTuple):
+@dataclass(frozen=True)
+class Device:
     address: str
     driver: str
     folder: str

@@ -41,7 +41,8 @@ class GpuUsage:
         return str(self.number) if self.vendor == NVIDIA else self.uuid
 
 
-class ThreadTime(NamedTuple):
+@dataclass(frozen=True)
+class ThreadTime:
     pid: int
     thread: int
     command: str
@@ -49,7 +50,8 @@ class ThreadTime(NamedTuple):
     read_at: float  # on the monotonic clock
 
 
-class Ending(NamedTuple):
+@dataclass(frozen=True)
+class Ending:
     status: int  # below zero: the signal that killed it
     at: float  # on the monotonic clock
 

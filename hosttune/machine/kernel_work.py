@@ -1,7 +1,7 @@
 """The kernel's own work: interrupts, and the threads of the root cgroup, which has no cpuset."""
 
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from hosttune.cpuset import HIGHEST_NUMBER, CpuSet
 from hosttune.errors import printable
@@ -19,14 +19,16 @@ MASKS = {
 _NO_SETAFFINITY = 0x04000000  # the kernel's flag for a thread that it places itself
 
 
-class Interrupt(NamedTuple):
+@dataclass(frozen=True)
+class Interrupt:
     number: str
     names: Sequence[str]  # as in the last column of /proc/interrupts
     identity: str  # a number is reused once its device has gone
     cpus: CpuSet
 
 
-class Thread(NamedTuple):
+@dataclass(frozen=True)
+class Thread:
     id: str
     name: str
     parent: str

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from hosttune.cpuset import CpuSet
 from hosttune.machine.ports import Files, read_number, read_text
@@ -17,7 +17,8 @@ _PLACING = re.compile(
 )
 
 
-class Domain(NamedTuple):
+@dataclass(frozen=True)
+class Domain:
     name: str
     pid: int
     cgroup: str  # the one above its emulator and its vCPUs

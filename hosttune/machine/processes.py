@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from hosttune.cpuset import EMPTY, CpuSet
 from hosttune.errors import Incomplete
@@ -13,7 +13,8 @@ _NAME_LENGTH = 15  # The kernel cuts a process's name to this length.
 _CGROUP_LINE = re.compile(r"^(?:0:|\d+:name=systemd):(.*)", re.MULTILINE)
 
 
-class Process(NamedTuple):
+@dataclass(frozen=True)
+class Process:
     pid: str
     arguments: tuple[str, ...]  # the command line after the program's name
     cgroup: str

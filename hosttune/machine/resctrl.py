@@ -6,7 +6,7 @@ a line for each resource, with a value for each cache. The folder at the top is 
 
 import re
 from collections.abc import Iterator, Mapping
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from hosttune.cpuset import CpuSet
 from hosttune.errors import Incomplete
@@ -40,7 +40,8 @@ _INFO_FILES = (
 Schemata = Mapping[tuple[str, int], int]  # by resource, and the number of a cache
 
 
-class Ways(NamedTuple):
+@dataclass(frozen=True)
+class Ways:
     """An L3 is divided into ways, and a mask has a bit for each."""
 
     total: int
@@ -48,14 +49,16 @@ class Ways(NamedTuple):
     of_devices: int  # the mask of those that devices write into as well
 
 
-class Bandwidth(NamedTuple):
+@dataclass(frozen=True)
+class Bandwidth:
     step: int  # what a value of 1 stands for, in bytes a second, or else PERCENT
     lowest: int
     granularity: int
     slows_whole_core: bool
 
 
-class Mount(NamedTuple):
+@dataclass(frozen=True)
+class Mount:
     default: Schemata
     most_groups: int  # the default group counts
     ways: Ways | None

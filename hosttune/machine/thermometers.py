@@ -2,8 +2,8 @@
 
 import re
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple
 
 from hosttune.machine import hwmon_gpus, pci
 from hosttune.machine.hwmon_gpus import Device
@@ -30,7 +30,8 @@ _GRACE_ZONE = re.compile("Thermal Zone Skt[0-9]+ TJMax")
 _PACKAGE_LABELS = ("Package id", "Physical id", "Tdie", "Tctl")
 
 
-class _Sensor(NamedTuple):
+@dataclass(frozen=True)
+class _Sensor:
     name: str
     name_paths: tuple[str, ...]
     value_path: str

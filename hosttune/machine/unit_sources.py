@@ -7,8 +7,8 @@ import posixpath
 import re
 import shlex
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
 
 from hosttune.machine.ports import TextFiles
 
@@ -47,7 +47,8 @@ _LINE = re.compile(
 )
 
 
-class Directive(NamedTuple):
+@dataclass(frozen=True)
+class Directive:
     key: str
     value: str
     path: str

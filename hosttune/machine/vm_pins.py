@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from hosttune.cpuset import EMPTY, CpuSet
 from hosttune.machine import cgroups, libvirt, sysfs
@@ -12,7 +12,8 @@ from hosttune.machine.processes import affinity
 PROXMOX_DEFINITIONS = "/etc/pve/qemu-server"
 
 
-class VmPin(NamedTuple):
+@dataclass(frozen=True)
+class VmPin:
     name: str
     cgroup: str  # where the VM runs, or a stand-in in the slice in which it will start
     setting: str

@@ -8,7 +8,6 @@ import errno
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
-from typing import NamedTuple
 
 from hosttune.change import AnyChange, Plan, Remark
 from hosttune.context import Context
@@ -35,7 +34,8 @@ class Note:
     is_at_risk: bool = False  # a write has begun, and the affinity has not been put back
 
 
-class _Thread(NamedTuple):
+@dataclass(frozen=True)
+class _Thread:
     id: str
     creator: str
     cgroup: str

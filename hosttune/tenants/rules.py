@@ -2,9 +2,8 @@
 
 import fnmatch
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from difflib import SequenceMatcher, get_close_matches
-from typing import NamedTuple
 
 from hosttune.change import Plan, Remark, tenant_subject
 from hosttune.config.load import digest_of
@@ -20,7 +19,8 @@ LONGEST_TEXT = 200
 _ALIKE = 0.75  # two names are alike from this share of matching letters
 
 
-class Candidate(NamedTuple):
+@dataclass(frozen=True)
+class Candidate:
     """Something that a rule could match."""
 
     name: str
@@ -29,7 +29,8 @@ class Candidate(NamedTuple):
     traits: Sequence[str] = ()  # what it keeps under another name, such as its image
 
 
-class Matches(NamedTuple):
+@dataclass(frozen=True)
+class Matches:
     """One rule of the config, with what it matches."""
 
     text: str

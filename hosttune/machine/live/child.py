@@ -6,14 +6,16 @@ import select
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from subprocess import PIPE, Popen, TimeoutExpired
-from typing import Any, NamedTuple
+from typing import Any
 
 # Killed children that have yet to die. One that is stuck in a driver may take days.
 _left_behind: list[Popen[bytes]] = []
 
 
-class Finished(NamedTuple):
+@dataclass(frozen=True)
+class Finished:
     status: int | None  # None if the child missed its deadline
     output: bytes
     errors: bytes

@@ -6,7 +6,7 @@ A file's name says all that is known of it, so there is no index that could be d
 import os
 import re
 from contextlib import suppress
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from hosttune.config.load import digest_of
 from hosttune.errors import Incomplete, NeedsRoot
@@ -19,7 +19,8 @@ MOST_KEPT = 20
 _NAME = re.compile(r"([0-9]{6,15})-([0-9]{1,11})-([0-9a-f]{64})\.yaml(\.new)?")
 
 
-class Kept(NamedTuple):
+@dataclass(frozen=True, order=True)
+class Kept:
     number: int  # gives the order, since the clock may be set back
     time: int  # when it took over from the one before
     digest: str

@@ -5,9 +5,8 @@ each policy a switch of its own, which counts only while the main one is on.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple
 
 from hosttune.change import Change, Effect, Subject
 from hosttune.cpuset import CpuSet
@@ -28,7 +27,8 @@ MAIN = Key(FREQUENCY, BOOST, "all")
 Switching = Change[OfPolicy[bool], bool]
 
 
-class Switch(NamedTuple):
+@dataclass(frozen=True)
+class Switch:
     path: str
     is_on: bool | None  # None where the file cannot be read
 
