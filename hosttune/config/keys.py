@@ -1,12 +1,11 @@
 """The schema is the one list of keys. For each setting it names the kind and the parser."""
 
 import json
-import os
+from pathlib import Path
 from typing import Any
 
-SCHEMA_PATH = os.path.join(os.path.dirname(__file__), "schema.json")
-with open(SCHEMA_PATH, "rb") as _file:
-    SCHEMA = json.load(_file)
+SCHEMA_PATH = Path(__file__).with_name("schema.json")
+SCHEMA = json.loads(SCHEMA_PATH.read_bytes())
 
 
 def rules_of(definition: str) -> dict[str, Any]:

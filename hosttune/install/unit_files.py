@@ -1,8 +1,8 @@
 """Fills in the shipped unit files with the program and the config that they are to run."""
 
-import os
 import re
 from collections.abc import Sequence
+from pathlib import Path
 
 from hosttune.config import DEFAULT_CONFIG
 from hosttune.data import FOLDER
@@ -23,10 +23,8 @@ def render_unit(name: str, command: Sequence[str], config_path: str) -> str:
     # systemd expands $ in the arguments, and not in the program's own path.
     program = " ".join([_quote(command[0]), *(_argument(word) for word in command[1:])])
     option = "" if config_path == DEFAULT_CONFIG else f" -c {_argument(config_path)}"
-    with open(os.path.join(FOLDER, name), encoding="utf-8") as file:
-        shipped = file.read()
     lines = []
-    for line in shipped.splitlines():
+    for line in Path(FOLDER, name).read_text(encoding="utf-8").splitlines():
         key, _, value = line.partition("=")
         if key == "ExecStart":
             line = f"{key}={program}{value.removeprefix(PACKAGED_PROGRAM)}{option}"

@@ -4,6 +4,7 @@ import fcntl
 import os
 import signal
 import stat
+import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from threading import get_ident
@@ -116,9 +117,7 @@ def replace_file(path: str, data: bytes, mode: int | None = 0o644) -> None:
 
     A mode of None keeps the old file's owner, mode, ACL and SELinux label.
     """
-    # Importing tempfile would slow the start of every pass.
-    draft = os.path.join(os.path.dirname(path), f".hosttune-{os.urandom(8).hex()}")
-    descriptor = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
+    descriptor, draft = tempfile.mkstemp(prefix=".hosttune-", dir=os.path.dirname(path))
     _fill_and_rename(descriptor, draft, path, data, mode)
 
 

@@ -4,14 +4,12 @@ import os
 import socket
 import threading
 from collections.abc import Callable, Collection
-from typing import TYPE_CHECKING
+
+from inotify_simple import INotify, flags
 
 from hosttune.cpuset import CpuSet
 from hosttune.errors import Incomplete, KernelRefusal, NeedsRoot, NoAnswer
 from hosttune.machine.cgroups import ROOT
-
-if TYPE_CHECKING:
-    from inotify_simple import INotify
 
 DEADLINE_SECONDS = 20
 LONGEST_ANSWER = 1 << 20
@@ -57,8 +55,6 @@ class LiveTasks:
         self._watches = watches
 
     def _watch(self, cgroups: Collection[str], on_birth: Callable[[], None]) -> set[int]:
-        from inotify_simple import INotify, flags  # noqa: PLC0415 (slow, and only for the daemon)
-
         if self._inotify is None:
             self._inotify = INotify()
             threading.Thread(target=self._listen, args=[on_birth], daemon=True).start()

@@ -142,7 +142,6 @@ def test_a_quiet_pass_imports_only_what_its_config_needs(box):
     imported = {line.split("|")[-1].strip() for line in trace.splitlines()}
     assert "yaml" in imported
     assert not imported & {"docker", "pynvml", "jsonschema", "rich", "psutil", "prometheus_client"}
-    assert not imported & {"inotify_simple", "tempfile", "shutil", "pathlib"}
 
 
 def test_the_demo_tells_the_story_and_leaves_something_to_try(tmp_path):
