@@ -155,7 +155,8 @@ class Slowing:
     def name(self) -> str:
         if self.lane:
             return f"lane {self.lane}"
-        return f"gpus {', '.join(map(str, self.cards))}" + " (clock)" * (self.key == MAX_CLOCK)
+        cards = f"gpus {', '.join(map(str, self.cards))}"
+        return f"{cards} (clock)" if self.key == MAX_CLOCK else cards
 
     @property
     def kind(self) -> str:

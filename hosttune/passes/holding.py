@@ -55,9 +55,8 @@ def unheld(machine: Machine, inputs: Inputs, kinds: frozenset[str]) -> Iterator[
         return
     choices = read_choices(machine)
     if why := why_unwatched(machine, choices):
-        effects = [f"{', '.join(targets)} {'are' if len(targets) > 1 else 'is'} not held"] * bool(
-            targets
-        )
+        verb = "are" if len(targets) > 1 else "is"
+        effects = [f"{', '.join(targets)} {verb} not held"] if targets else []
         effects += (f"profile {each.name} does not switch" for each in watching)
         yield Problem(f"{why}, so {' and '.join(effects)}", lines.DAEMON_FIX)
         return
