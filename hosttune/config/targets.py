@@ -29,6 +29,9 @@ _A_LANE, _CARDS = "{lane: ci, down_to: 3 GHz}", "{gpus: all, down_to: min}"
 def read_targets(reader: Reader, section: Node, is_profiles: bool = False) -> Wants:
     if section.value == {}:
         reader.refuse(section.place, "there is no target", "add, say, `cpu_temperature: 72 C`")
+    if is_profiles and section.text:
+        fix = "name each target, as in `keep_below: {cpu_temperature: none}`"
+        reader.refuse(section.place, "this must be a mapping of keys", fix)
     if is_profiles and BY_SLOWING in section.fields:
         fix = "move it to keep_below at the top of the file"
         reader.refuse(section.keys[BY_SLOWING], "a profile changes only the targets", fix)

@@ -29,12 +29,19 @@ class Controllers:
         self, limits: Mapping[str, float], entries: Sequence[Slowing], slowables: Sequence[Slowable]
     ) -> None:
         """An entry whose cards do not answer is not among the `slowables`, and keeps its cap."""
+        changed = {name for name, limit in limits.items() if self.limits.get(name) != limit}
         self.limits, names = limits, [entry.name for entry in entries]
         self.slowables = sorted(slowables, key=lambda each: names.index(each.dial.name))
         self._states = {
             key: replace(state, caps={n: cap for n, cap in state.caps.items() if n in names})
             for key, state in self._states.items()
             if _target_of(key) in limits
+        }
+        # Of what was learnt under another limit, only the caps still count.
+        self._states |= {
+            key: State(state.caps, state.loads)
+            for key, state in self._states.items()
+            if _target_of(key) in changed
         }
 
     def see(self, look: Look, files: Files) -> None:

@@ -28,6 +28,7 @@ from hosttune.targets import lines
 from hosttune.targets.choices import Author, Choices, Reading, read_choices, write_choices
 
 LOOK_SECONDS, HURRIED_SECONDS = 2.0, 1.0
+QUIET_SECONDS = 600
 
 
 class Due(NamedTuple):
@@ -47,6 +48,7 @@ class Keeper:
         self.lanes: dict[str, CpuSet] = {}
         self.cards: list[Slowable] = []
         self.next_look, self._pause_seconds = math.inf, LOOK_SECONDS
+        self._warned_at: dict[str, float] = {}  # by target
         self._orders: list[bytes | None] = []
         self._failure = ""  # what the log has already
         self._author = Author(os.getpid(), process_start(machine.files, os.getpid()))
@@ -168,4 +170,12 @@ class Keeper:
             limit = self.controllers.limits[name] if name in readings else 0.0
             slowed = self.controllers.slowed_for(name)
             for level, line in lines.news(name, limit, before, now, slowed):
-                record_act(self.machine, self.log, line, TARGET, level)
+                if level is not Level.WARNING or self._may_warn(name):
+                    record_act(self.machine, self.log, line, TARGET, level)
+
+    def _may_warn(self, target: str) -> bool:
+        """Under a load that comes in bursts, a target goes out of reach with each of them."""
+        now = self.machine.clock.monotonic()
+        is_news = now - self._warned_at.get(target, -math.inf) >= QUIET_SECONDS
+        self._warned_at[target] = now
+        return is_news

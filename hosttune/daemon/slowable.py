@@ -1,12 +1,13 @@
 """Each entry of `by_slowing` on this machine: its CPUs or its cards, and the range of its cap."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from hosttune.config.model import CAP, POWER_LIMIT, Slowing
 from hosttune.context import Context
 from hosttune.cpuset import EMPTY, CpuSet
 from hosttune.layout.model import Lane, Layout
+from hosttune.ledger import Key
 from hosttune.policy.dials import Dial
 from hosttune.policy.steps import Inputs, wanted
 from hosttune.settings.gpus.cards import Cards
@@ -42,7 +43,9 @@ def slowable_lanes(context: Context, inputs: Inputs) -> Iterator[Slowable]:
         left = {entry: its for entry, its in left.items() if entry not in entries}
         policies = tuple(policy for policy in topology.policies if policy.cpus & cpus)
         cap = own.require_lane(entries[0].lane).value(CAP)
-        yield Slowable(entries, _lane_dial(entries, policies, cap), cpus, policies)
+        dial = _lane_dial(entries, policies, cap)
+        paused_at = _paused_at(context, entries[0], (policy.name for policy in policies))
+        yield Slowable(entries, replace(dial, paused_at=paused_at), cpus, policies)
 
 
 def _clocked_with(cpus: CpuSet, topology: Topology, lanes: Sequence[CpuSet]) -> CpuSet:
@@ -90,7 +93,14 @@ def slowable_cards(context: Context, inputs: Inputs) -> Iterator[Slowable]:
             dial = Dial(entry.name, lowest, highest, _CARD_GRAIN_MILLIWATTS, exponent=1, slack=0.08)
         else:
             dial = Dial(entry.name, lowest, highest, CLOCK_STEP, exponent=2, slack=0.035)
+        dial = replace(dial, paused_at=_paused_at(context, entry, (c.identity for c in cards)))
         yield Slowable((entry,), dial, cards=frozenset(card.label for card in cards))
+
+
+def _paused_at(context: Context, entry: Slowing, targets: Iterable[str]) -> int:
+    """What hosttune had set when a pause began. 0 without one, or where it had set nothing."""
+    found = (context.before_pause.get(Key(entry.kind, entry.key, each)) for each in targets)
+    return max((int(each.wanted) for each in found if each and each.wanted.isdecimal()), default=0)
 
 
 def _top(entry: Slowing, card: Card) -> int:

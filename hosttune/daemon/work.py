@@ -55,7 +55,7 @@ class Busy:
 
     def __init__(self, names: Collection[str]) -> None:
         self._rested = dict.fromkeys(names, 0.0)  # seconds, for each that is busy
-        self._worked: dict[str, float] = {}  # seconds in a row
+        self._worked: dict[str, float] = {}  # seconds, less half those of rest in between
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -71,8 +71,9 @@ class Busy:
             else:
                 is_working = _load(lanes.get(name, ()), look) >= LEAST_CORES
                 is_resting = not is_working
-            worked[name] = self._worked.get(name, 0.0) + look.seconds if is_working else 0.0
+            gained = look.seconds if is_working else -look.seconds / 2
+            worked[name] = min(max(0.0, self._worked.get(name, 0.0) + gained), BUSY_SECONDS)
             if name in self._rested or worked[name] >= BUSY_SECONDS:
-                rested[name] = self._rested[name] + look.seconds if is_resting else 0.0
+                rested[name] = self._rested.get(name, 0.0) + look.seconds if is_resting else 0.0
         self._worked = worked
         self._rested = {name: rest for name, rest in rested.items() if rest < REST_SECONDS}

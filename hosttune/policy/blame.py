@@ -1,73 +1,81 @@
 """Whether slowing a lane cools the CPU at all.
 
 The CPU's sensor follows its hottest spot, so one boosting core of another lane can hold it above
-the target. The steps that cooled nothing are then given back.
+the target. The steps that cooled nothing are then given back, and that reading is excused.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from hosttune.policy.dials import Caps, Dial, Work
+from hosttune.policy.dials import Caps, Dial
 
-_SMOOTHING_SECONDS = 6
-_COOLED_CELSIUS, _WARMED_CELSIUS = 1.5, 2.0  # both are well above the smoothed noise
-_GONE_CELSIUS = 4  # after such a fall, the other source may have stopped
+_SMOOTHING_SECONDS = 4
+_COOLED_CELSIUS = 1.5  # well above the smoothed noise
+_PROOF_SECONDS = 15  # with nothing left to slow
 # From here a CPU may be holding its own limit, and the reading then hides what slowing does.
 _OWN_LIMIT_CELSIUS = 93
-_EXCUSE_SECONDS = 900  # after that, the lanes are slowed again to see if it helps now
 _SMALLEST_GIFT = 1.15  # the last steps of any fall are too small to show in the reading
-_GIFT_BY_SECOND = 0.01
+
+_EXCUSE_SECONDS = 1800  # after that, the lanes are slowed again to see if it helps now
+_BELOW_CELSIUS, _ABOVE_CELSIUS = 3, 1.5  # around the excused reading
+_GIFT_BY_SECOND = 0.015
 
 
 @dataclass(frozen=True)
 class Excuse:
-    """The lanes are not slowed while things stay as they were here."""
+    """Something that may not be slowed has been seen to cause this reading."""
 
     celsius: float
-    load: float
-    caps: Caps
+    load: float  # of the lanes, at the time
+    caps: Caps  # the lanes may have these meanwhile
     seconds: float = 0.0
 
-    def holds(self, celsius: float, load: float) -> bool:
-        is_as_hot = -_GONE_CELSIUS <= celsius - self.celsius <= _WARMED_CELSIUS
-        return is_as_hot and load <= 1.5 * self.load + 0.5 and self.seconds < _EXCUSE_SECONDS
+    @property
+    def most(self) -> float:
+        """The lanes are slowed only for what lies above this."""
+        return self.celsius + _ABOVE_CELSIUS
+
+    def covers(self, reading: float) -> bool:
+        """A much lower reading shows that the other source has stopped for now."""
+        return reading >= self.celsius - _BELOW_CELSIUS
+
+    def after(self, seconds: float, load: float) -> "Excuse | None":
+        has_ended = self.seconds >= _EXCUSE_SECONDS or load > 1.5 * self.load + 1
+        return None if has_ended else replace(self, seconds=self.seconds + seconds)
+
+    def given_back(self, caps: Caps, dials: Sequence[Dial], seconds: float) -> Caps:
+        """Step by step, so that a lane which is to blame after all shows it before it runs hot."""
+        for dial in (dial for dial in reversed(dials) if dial.is_slowed(caps)):
+            if (cap := caps[dial.name]) < (most := self.caps.get(dial.name, dial.highest)):
+                return dial.moved(caps, min(most, cap * (1 + _GIFT_BY_SECOND * seconds)))
+        return caps
 
 
 @dataclass(frozen=True)
-class Blame:
-    """Of one spell above the target."""
+class Spell:
+    """One stretch of time in which the reading is too high."""
 
     useful_caps: Caps  # no lower ones have been seen to cool
     peak: float  # since those were set
     celsius: float
-    load: float = 0.0
-    excuse: Excuse | None = None
+    vain_seconds: float = 0.0  # since then too
+    stuck_seconds: float = 0.0  # of those, with nothing left to slow
 
-    def after(
-        self, caps: Caps, reading: float, work: Mapping[str, Work], seconds: float
-    ) -> "Blame":
+    def after(self, caps: Caps, reading: float, seconds: float, is_stuck: bool) -> "Spell":
         weight = seconds / (seconds + _SMOOTHING_SECONDS)
         celsius = self.celsius + weight * (reading - self.celsius)
-        load = self.load + weight * (sum(each.load for each in work.values()) - self.load)
-        blame = replace(self, celsius=celsius, load=load, peak=max(self.peak, celsius))
-        if excuse := self.excuse:
-            if not excuse.holds(celsius, load):
-                return replace(blame, peak=celsius, excuse=None)
-            return replace(blame, excuse=replace(excuse, seconds=excuse.seconds + seconds))
         if celsius < self.peak - _COOLED_CELSIUS:
-            return replace(blame, useful_caps=caps, peak=celsius)
-        return blame
+            return Spell(caps, celsius, celsius)
+        stuck_seconds = self.stuck_seconds + seconds if is_stuck else 0.0
+        peak = max(self.peak, celsius)
+        return Spell(self.useful_caps, peak, celsius, self.vain_seconds + seconds, stuck_seconds)
 
-    def excused(self, caps: Caps) -> "Blame":
-        if self.celsius >= _OWN_LIMIT_CELSIUS:
-            return self
-        return replace(self, excuse=Excuse(self.celsius, self.load, caps))
-
-    def given_back(self, caps: Caps, dials: Sequence[Dial], seconds: float) -> Caps:
-        """Step by step, so that a lane which is to blame after all shows it before it runs hot."""
-        lowest = self.excuse.caps if self.excuse else {}
-        for dial in (dial for dial in reversed(dials) if dial.is_slowed(caps)):
-            useful, cap = self.useful_caps.get(dial.name, dial.highest), caps[dial.name]
-            if cap < useful and useful > lowest.get(dial.name, cap) * _SMALLEST_GIFT:
-                return dial.moved(caps, min(useful, cap * (1 + _GIFT_BY_SECOND * seconds)))
-        return caps
+    def excuse(self, caps: Caps, dials: Sequence[Dial], load: float) -> Excuse | None:
+        if self.stuck_seconds < _PROOF_SECONDS or self.celsius >= _OWN_LIMIT_CELSIUS:
+            return None
+        was_in_vain = any(
+            self.useful_caps.get(dial.name, dial.highest) > caps[dial.name] * _SMALLEST_GIFT
+            for dial in dials
+            if dial.is_slowed(caps)
+        )
+        return Excuse(self.celsius, load, self.useful_caps) if was_in_vain else None

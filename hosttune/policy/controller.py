@@ -7,16 +7,18 @@ band under the target, so that it comes to rest inside that band.
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from hosttune.policy.blame import Blame
+from hosttune.policy.blame import Excuse, Spell
 from hosttune.policy.dials import Caps, Dial, Work
 
 OUT_OF_REACH_SECONDS = 60
 CLIMB_SECONDS = 10
+_RECOVERY_SECONDS = 10  # so short a rest does not bring a target back within reach
+_BOLDER_SECONDS = 15
 
 # A change is a share of the cap. One percent of a CPU's clock is worth about two degrees.
 _FALL_BY_DEGREE_SECOND = 0.0012
-_CLIMB_BY_DEGREE = 0.002
-_LARGEST_FALL, _LARGEST_CLIMB = 0.3, 0.05
+_CLIMB_BY_DEGREE = 0.003
+_LARGEST_FALL, _LARGEST_CLIMB = 0.3, 0.15
 
 # A band is counted in degrees. For a budget, this share of it counts as one.
 _DEGREE_OF_BUDGET = 0.006
@@ -46,6 +48,10 @@ class Sample:
     seconds: float  # since the last sample
     may_raise: bool = True
 
+    @property
+    def load(self) -> float:
+        return sum(each.load for each in self.work.values())
+
 
 @dataclass(frozen=True)
 class State:
@@ -58,9 +64,13 @@ class State:
     peak: float = 0.0  # of the readings in those seconds
     climbed_from: float = 0.0  # how far under the limit it was before the last climb
     since_climb: float = _AFTERMATH_SECONDS
-    stuck_seconds: float = 0.0  # too high, with nothing left to slow
-    is_out_of_reach: bool = False
-    blame: Blame | None = None
+    stuck_seconds: float = 0.0  # too high with nothing left to slow, less the time in between
+    spell: Spell | None = None
+    excuse: Excuse | None = None
+
+    @property
+    def is_out_of_reach(self) -> bool:
+        return self.stuck_seconds >= OUT_OF_REACH_SECONDS
 
 
 def advance(state: State, limit: Limit, sample: Sample) -> State:
@@ -71,42 +81,55 @@ def advance(state: State, limit: Limit, sample: Sample) -> State:
         readings=readings,
         band=max(_NARROWEST_BAND, state.band * decay),
         since_climb=state.since_climb + sample.seconds,
+        excuse=state.excuse and state.excuse.after(sample.seconds, sample.load),
     )
     # A hot spot makes a temperature spike for a moment. Power is a mean already.
     median = sorted(readings)[(len(readings) - 1) // 2]
     level = sample.reading if limit.is_power else median
-    if level > limit.value:
-        return _too_high(replace(state, busy_seconds=0.0, peak=0.0), limit, sample, level)
-    calm = replace(state, falls=0, stuck_seconds=0.0, is_out_of_reach=False, blame=None)
-    return _low_enough(calm, limit, sample)
+    if level <= limit.value:
+        stuck_seconds = max(0.0, state.stuck_seconds - sample.seconds)
+        calm = replace(state, falls=0, stuck_seconds=stuck_seconds, spell=None)
+        return _low_enough(calm, limit, sample)
+    state = replace(state, busy_seconds=0.0, peak=0.0)
+    if not (state.excuse and state.excuse.covers(level)):
+        return _too_high(state, limit, sample, level)
+    if level > state.excuse.most:
+        return _too_high(state, replace(limit, value=state.excuse.most), sample, level)
+    return _excused(state, state.excuse, limit, sample)
 
 
 def _too_high(state: State, limit: Limit, sample: Sample, level: float) -> State:
+    is_stuck = not any(d.name in sample.work and d.has_room(state.caps) for d in limit.dials)
     if limit.has_other_sources:
-        blame = state.blame or Blame(state.caps, level, level)
-        blame = blame.after(state.caps, level, sample.work, sample.seconds)
-        if state.blame and state.blame.excuse and not blame.excuse:
-            state = replace(state, stuck_seconds=0.0)
-        state = replace(state, blame=blame)
-        if blame.excuse:
-            caps = blame.given_back(state.caps, limit.dials, sample.seconds)
-            return replace(state, caps=caps) if sample.may_raise else state
-    if not any(dial.name in sample.work and dial.has_room(state.caps) for dial in limit.dials):
-        return _stuck(replace(state, stuck_seconds=state.stuck_seconds + sample.seconds))
+        spell = state.spell or Spell(state.caps, level, level)
+        spell = spell.after(state.caps, level, sample.seconds, is_stuck)
+        if excuse := spell.excuse(state.caps, limit.dials, sample.load):
+            return replace(_stuck(state, sample), falls=0, spell=None, excuse=excuse)
+        state = replace(state, spell=spell)
+    if is_stuck:
+        return _stuck(state, sample)
     if state.since_climb < _AFTERMATH_SECONDS:
         state = _with_wider_band(state, limit)
     excess = max(0.0, min(level, sample.reading) - limit.value)
     if limit.is_power:
         # The watts of a lane are a guess, so a fall that was too small is followed by a bolder one.
         excess = (excess + limit.degree) * (1 + state.falls / 2)
+    elif state.spell:  # a fall that cools nothing is soon over this way
+        excess *= 1 + state.spell.vain_seconds / _BOLDER_SECONDS
     return replace(_lowered(state, limit, sample, excess), falls=state.falls + 1)
 
 
-def _stuck(state: State) -> State:
-    if state.stuck_seconds < OUT_OF_REACH_SECONDS:
-        return state
-    blame = state.blame.excused(state.caps) if state.blame else None
-    return replace(state, is_out_of_reach=True, blame=blame)
+def _excused(state: State, excuse: Excuse, limit: Limit, sample: Sample) -> State:
+    if state.falls:  # from these caps up, the lanes are hotter than the other source
+        excuse = replace(excuse, caps=state.caps)
+    seconds = sample.seconds if sample.may_raise else 0.0
+    caps = excuse.given_back(state.caps, limit.dials, seconds)
+    return replace(_stuck(state, sample), caps=caps, falls=0, spell=None, excuse=excuse)
+
+
+def _stuck(state: State, sample: Sample) -> State:
+    most = OUT_OF_REACH_SECONDS + _RECOVERY_SECONDS
+    return replace(state, stuck_seconds=min(state.stuck_seconds + sample.seconds, most))
 
 
 def _with_wider_band(state: State, limit: Limit) -> State:
@@ -157,10 +180,10 @@ def _raised(state: State, limit: Limit, dial: Dial, work: Work, margin: float) -
     if limit.is_power:
         share = 0.6 * room * limit.degree / max(work.watts, 1) / dial.exponent
     else:
-        share = _CLIMB_BY_DEGREE * room
-    # A light load says little about the heavy one that may follow it.
-    share = min(share, _LARGEST_CLIMB) * min(1, work.load / state.loads.get(dial.name, work.load))
-    caps = dial.moved(state.caps, state.caps[dial.name] * (1 + share))
+        # A light load says little about the heavy one that may follow it.
+        weight = min(1, work.load / state.loads.get(dial.name, work.load))
+        share = _CLIMB_BY_DEGREE * room * weight
+    caps = dial.moved(state.caps, state.caps[dial.name] * (1 + min(share, _LARGEST_CLIMB)))
     if dial.chosen(caps) == dial.chosen(state.caps):
         return replace(state, caps=caps)
     return replace(state, caps=caps, climbed_from=margin, since_climb=0.0)

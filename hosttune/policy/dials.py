@@ -24,6 +24,7 @@ class Dial:
     exponent: float  # its watts go with this power of the cap
     slack: float  # the share by which a cap that binds may lie above what is reached
     steps: tuple[int, ...] = ()  # where the driver has a table
+    paused_at: int = 0  # during a pause, no pass raises a cap above where the pause found it
 
     def is_slowed(self, caps: Caps) -> bool:
         return caps.get(self.name, self.highest) < self.highest
@@ -40,6 +41,7 @@ class Dial:
 
     def moved(self, caps: Caps, cap: float) -> Caps:
         """At its own cap, it is no longer turned down."""
+        cap = min(cap, self.paused_at or cap)
         others = {name: value for name, value in caps.items() if name != self.name}
         return others if cap >= self.highest else others | {self.name: cap}
 

@@ -82,7 +82,8 @@ def _unfit(entry: Slowing, lane: Lane, slowed: CpuSet, topology: Topology) -> Pr
     top = max(table, default=max(policy.peak for policy in policies))
     if lowest > top and not lane.offline:
         what = f"{format_frequency(lowest)} would slow no core of the lane"
-        return Problem(what, f"write {format_frequency(top)} or less", place)
+        most = f"{format_frequency(top)} or less" if table else f"less than {format_frequency(top)}"
+        return Problem(what, f"write {most}", place)
     return None
 
 

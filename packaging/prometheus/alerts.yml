@@ -66,7 +66,8 @@ groups:
             {{ $labels.instance }}
             {{- with $labels.likely }}, and was probably meant for {{ . }}{{ end }}; see `hosttune status`
       - alert: HosttuneTargetOutOfReach
-        expr: hosttune_target_out_of_reach == 1
+        # A load that comes in bursts leaves gaps.
+        expr: avg_over_time(hosttune_target_out_of_reach[5m]) > 0.5
         for: 5m
         labels:
           severity: warning

@@ -116,7 +116,7 @@ tests:
     interval: 1m
     input_series:
       - {series: 'hosttune_target_out_of_reach{instance="a", target="power"}', values: 1x10}
-      - {series: 'hosttune_target_out_of_reach{instance="brief", target="power"}', values: 1x3 0x6}
+      - {series: 'hosttune_target_out_of_reach{instance="brief", target="power"}', values: 1x2 0x7}
       - {series: 'hosttune_target_watched{instance="a", target="power"}', values: 1x10}
       - {series: 'hosttune_target_watched{instance="b", target="cpu_power"}', values: 0x10}
     alert_rule_test:

@@ -68,6 +68,7 @@ def sweep(box, monkeypatch):
 
 
 def targets(box, monkeypatch):
+    monkeypatch.setenv("TZ", "UTC")  # the office is closed then
     host = Heated(box.path.parent, CONFIGS["targets"], lanes="").start_daemon()
     host.load, host.cards[0].demand = 1, 400
     host.wait(300)

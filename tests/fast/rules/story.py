@@ -155,6 +155,9 @@ class Story:
         can_step = model.config.has_target and model.holds("frequency") and own_cap > DOWN_TO
         if not (can_step and model.is_accepted) or model.has_trouble(self.host.view()):
             return
+        found = (model.paused_at[cpu] for cpu in model.config.cpus("ci") if model.paused_at)
+        if "cpu" not in model.hot and min(found, default=PEAK) < own_cap:
+            return  # it would climb only to where the pause found the cap
         model.is_slowed = "cpu" in model.hot
 
         def hold():

@@ -119,6 +119,43 @@ def test_a_blameless_lane_gets_its_speed_back(held):
     assert len(held.log) == 1
 
 
+def test_a_hot_spot_that_comes_and_goes_is_tried_only_once(held):
+    cap, caps = held.cap(), []
+    for hot_spot in (75, 0) * 8:
+        held.hot_spot = hot_spot
+        caps += held.wait(45, held.cap)
+    assert min(caps[270:]) > cap * 0.95
+
+
+@pytest.mark.parametrize("hot_spot", [67, 75])
+def test_a_lane_runs_as_fast_as_the_hot_spot_hides(start, hot_spot):
+    host = start()
+    host.load, host.hot_spot = 1, hot_spot
+    seen = host.wait(900, lambda: (host.cap(), host.celsius()))[300:]
+    assert all(cap > 4_300_000 and celsius < hot_spot + 3 for cap, celsius in seen)
+
+
+def test_a_budget_that_every_burst_exceeds_is_out_of_reach_and_said_once(start):
+    host = start(keep_below("power: 700 W", CI, CARDS))
+    for demand, seconds in [(0, 10), (580, 50)] * 2 + [(0, 40), (580, 50)] * 2:
+        for card in host.cards:
+            card.demand = demand
+        host.wait(seconds)
+    host.run("check", code=3)
+    assert sum("out of reach" in line for line in host.log) == 1
+
+
+def test_in_a_pause_it_climbs_no_higher_than_the_host_does(held):
+    cap = held.cap()
+    held.run("pause", "1h")
+    held.cooler.plant = Plant(gain=0.5)
+    held.wait(120)
+    slowed = json.loads(held.run("status", "--format=json").stdout)["slowed"]
+    assert slowed[0]["cap_khz"] == held.cap() == cap
+    held.run("resume")
+    assert held.wait(120, held.cap)[-1] == PEAK
+
+
 def test_a_lane_keeps_its_floor_while_the_cpu_may_be_at_its_own_limit(held):
     held.hot_spot = 95
     assert {*held.wait(300, held.cap)[60:]} == {FLOOR}
@@ -360,7 +397,7 @@ def test_busy_comes_after_a_few_seconds_and_goes_after_a_minute_of_rest(start, n
         return host.wait(seconds, host.cap)
 
     assert {*work(2, True), *work(10, False)} == {PEAK}
-    assert work(7, True)[-1] == 4_000_000
+    assert [cap for _ in range(3) for cap in work(3, True) + work(1, False)][-1] == 4_000_000
     assert {*work(50, False), *work(2, True), *work(55, False)} == {4_000_000}
     assert host.run("apply").output == "" and "is busy" in host.run("profile").stdout
     assert work(10, False)[-1] == PEAK

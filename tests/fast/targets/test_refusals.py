@@ -37,6 +37,7 @@ def is_refused(box, *words):
         (keep_below("gpu_temperature: 70 C", CI), ["names no card", "{gpus: all"]),
         (keep_below(HOT, CI, more=profile("keep_below: {gpu_temperature: 70 C}")), [":7:", "card"]),
         (keep_below(HOT, CI, more=profile(f"keep_below: {{by_slowing: [{CI}]}}")), ["move it"]),
+        (keep_below(HOT, CI, more=profile("keep_below: none")), ["{cpu_temperature: none}"]),
         (keep_below("cpu_temperature: 72", CI), ["has no unit"]),
         (keep_below("cpu_temperature: 160 F", CI), ["not a temperature to keep below"]),
         (keep_below("power: 950", CI), ["has no unit", "950 W"]),
