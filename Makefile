@@ -5,11 +5,11 @@ GUEST_PACKAGE_TESTS := tests/vm/test_packages.py tests/vm/test_pip_sources.py
 # Only an x86-64 guest has the vendors' drivers. Any other shows the install and the timer.
 ifeq ($(shell uname -m),x86_64)
 MAIN_JOB := tests/vm/test_drivers.py::test_the_main_job[amd-pstate-epp]
-# Linux 6.1 has no amd-pstate-epp.
-BOOKWORM_MAIN_JOB := tests/vm/test_drivers.py::test_the_main_job[acpi-cpufreq]
+# The guests with Linux 6.1 and 7 have no amd-pstate-epp.
+ACPI_MAIN_JOB := tests/vm/test_drivers.py::test_the_main_job[acpi-cpufreq]
 else
 MAIN_JOB := tests/vm/test_installed.py::test_the_timer_heals_with_one_line_and_goes_on_in_silence
-BOOKWORM_MAIN_JOB := $(MAIN_JOB)
+ACPI_MAIN_JOB := $(MAIN_JOB)
 endif
 
 .PHONY: bench test-alerts deb dist test-packages lint-workflows demo test test-main-job test-vm test-bookworm lint
@@ -27,8 +27,13 @@ test-vm: $(VENV)
 	$(BIN)/pytest -v --durations=10 tests/vm $(addprefix --ignore=,$(GUEST_PACKAGE_TESTS))
 
 test-bookworm: $(VENV)
-	LAB_SUITE=bookworm $(BIN)/pytest -v --durations=10 '$(BOOKWORM_MAIN_JOB)' \
+	LAB_SUITE=bookworm $(BIN)/pytest -v --durations=10 '$(ACPI_MAIN_JOB)' \
 		tests/vm/test_own_affinities.py tests/vm/test_contract.py tests/vm/test_shield.py
+
+.PHONY: test-backports
+test-backports: $(VENV)
+	LAB_SUITE=trixie-backports $(BIN)/pytest -v --durations=10 '$(ACPI_MAIN_JOB)' \
+		tests/vm/test_contract.py tests/vm/test_reloads.py
 
 test-alerts: build/prometheus/usr/bin/promtool $(VENV)
 	$< test rules tests/alerts/alerts_test.yml

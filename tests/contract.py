@@ -81,12 +81,20 @@ TENANTS = [
     (("container", "stopped", "2-3"), ("container", "stopped"), ["2-3", ""]),
     (("unit", SLICE, "2-5"), ("container", "member"), ["", "2-5"]),
     (("unit", "hosttune-idle.slice", "6-7"), ("unit", "hosttune-idle.slice"), ["6-7", ""]),
-    (("unit", SERVICE, "1,3"), ("unit", SERVICE), ["1,3", "1,3"]),
-    (("unit", SERVICE, ""), ("unit", SERVICE), ["", "1,3"]),
-    (("unit", SERVICE, "0-7"), ("unit", SERVICE), ["0-7", "0-7"]),
     (("nothing",), ("load_state", "lab-absent.service"), "not-found"),
     (("gpu", [["persistence", 1], ["power_limit", 450_000]]), ("gpu",), [450_000, True]),
     (("gpu", [["power_limit", 100_000]]), ("gpu",), [450_000, True]),
+]
+# A cpuset that is in use can be emptied only from Linux 7.0.
+PIN_STAYS = [
+    (("unit", SERVICE, "1,3"), ("unit", SERVICE), ["1,3", "1,3"]),
+    (("unit", SERVICE, ""), ("unit", SERVICE), ["", "1,3"]),
+    (("unit", SERVICE, "0-7"), ("unit", SERVICE), ["0-7", "0-7"]),
+]
+PIN_EMPTIES = [
+    (("unit", SERVICE, "1,3"), ("unit", SERVICE), ["1,3", "1,3"]),
+    (("unit", SERVICE, ""), ("unit", SERVICE), ["", "0-7"]),
+    (("unit", SERVICE, "0-7"), ("unit", SERVICE), ["0-7", "0-7"]),
 ]
 SUITES = {
     "range": RANGE,
@@ -95,6 +103,8 @@ SUITES = {
     "preferences": PREFERENCES,
     "governors": GOVERNORS,
     "tenants": TENANTS,
+    "pin-stays": PIN_STAYS,
+    "pin-empties": PIN_EMPTIES,
 }
 
 

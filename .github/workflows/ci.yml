@@ -22,6 +22,7 @@ jobs:
           - test-packages
           - test-vm
           - test-bookworm
+          - test-backports
     env:
       TARGETS: ${{ matrix.targets }}
       PACKAGE_SUITES: bookworm trixie jammy noble

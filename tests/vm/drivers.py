@@ -16,8 +16,9 @@ PREFERENCES = {"performance": 0, "balance_performance": 128, "balance_power": 19
 needs_firmware = pytest.mark.skipif(
     platform.machine() != "x86_64", reason="the vendors' drivers bind only in an x86-64 guest"
 )
+# Linux 6.1 has no amd-pstate-epp, and 7.3 does not start amd-pstate on the emulated processor.
 needs_amd_modes = pytest.mark.skipif(
-    SUITE == "bookworm", reason="Linux 6.1 has no amd-pstate-epp, and sets amd-pstate only at boot"
+    SUITE != "trixie", reason="amd-pstate binds only in the guest with Linux 6.12"
 )
 
 

@@ -11,6 +11,7 @@ from typing import NamedTuple
 LAB = Path(__file__).with_name("lab")
 PROJECT = Path(__file__).parents[2]
 SUITE = os.environ.get("LAB_SUITE") or "trixie"
+EMPTIES_CPUSETS = SUITE == "trixie-backports"  # as Linux does from 7.0
 CONFIG = "/etc/hosttune/hosttune.yaml"
 CPUFREQ = "/sys/devices/system/cpu/cpufreq"
 PODMAN_HOST = "unix:///run/podman/podman.sock"

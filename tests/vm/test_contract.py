@@ -9,6 +9,7 @@ from hosttune.machine.recorded import RecordedMachine
 from hosttune.machine.recorded.format import load_recording
 from tests import contract
 from tests.vm.drivers import ACPI, EPP, PASSIVE, needs_amd_modes, needs_firmware
+from tests.vm.guest import EMPTIES_CPUSETS
 from tests.vm.hosts import PYTHON
 
 
@@ -31,7 +32,8 @@ def test_caps_preferences_tenants_and_gpus(guest, tmp_path):
     guest.container("member", f"--cgroup-parent={contract.SLICE}")
     guest.sh("docker create --name stopped --network host busybox true")
     guest.service(contract.SERVICE)
-    snapshot = both_machines_agree(guest, tmp_path, "range", "preferences", "tenants")
+    release = "pin-empties" if EMPTIES_CPUSETS else "pin-stays"
+    snapshot = both_machines_agree(guest, tmp_path, "range", "preferences", "tenants", release)
     assert "hunter2" not in snapshot
     assert '"com.docker.compose.project": "prod"' in snapshot
 

@@ -7,7 +7,7 @@ import pytest
 from hosttune.errors import Incomplete, Level
 from hosttune.machine.cpufreq import UNCAPPED
 from hosttune.machine.ports import LEDGER_PATH
-from hosttune.machine.sysfs import CPU, CPUFREQ
+from hosttune.machine.sysfs import CPU, CPUFREQ, RELEASE
 from hosttune.passes.apply import apply
 from hosttune.passes.request import Request
 from tests import contract
@@ -36,14 +36,17 @@ def failing(call, when):
     return wrapper
 
 
-def test_the_contract_holds_on_a_made_up_machine(tmp_path):
+@pytest.mark.parametrize(("release", "suite"), [("6.12.48", "pin-stays"), ("7.0.4", "pin-empties")])
+def test_the_contract_holds_on_a_made_up_machine(tmp_path, release, suite):
     box = Box(
         tmp_path, machines.machine(peak=5_752_000, gpu_nodes=[0, 0], units=[contract.SERVICE])
     )
     box.start("plain")
     box.start("member", cgroup_parent=contract.SLICE)
     box.start("stopped", running=False)
-    assert contract.play(box.machine(), "range", "tenants") == contract.expected("range", "tenants")
+    box.put({RELEASE: release})
+    suites = ("range", "tenants", suite)
+    assert contract.play(box.machine(), *suites) == contract.expected(*suites)
 
 
 def test_a_pass_killed_at_any_write_is_finished_or_undone_by_the_next(box, tmp_path):
