@@ -1,7 +1,8 @@
 """Pins that go straight into a cgroup, past Docker and libvirt.
 
-At each reload, systemd writes what it stores into every scope, even if that is nothing. Older
-kernels refuse to empty a cpuset that is in use, and so keep such a pin. From Linux 7.0 it is lost.
+After a reload, systemd writes what it stores into every scope, even if that is nothing. It may put
+that off until a unit in the same slice starts or changes. Older kernels refuse to empty a cpuset
+that is in use, and so keep such a pin. From Linux 7.0 it is lost.
 """
 
 from hosttune.config.values import is_guests_scope
