@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 VENV := .venv/.ready
-GUEST_PACKAGE_TESTS := tests/vm/test_packages.py tests/vm/test_pip_sources.py
+GUEST_PACKAGE_TESTS := tests/vm/test_packages.py tests/vm/test_rpm.py tests/vm/test_pip_sources.py
 # Only an x86-64 guest has the vendors' drivers. Any other shows the install and the timer.
 ifeq ($(shell uname -m),x86_64)
 MAIN_JOB := tests/vm/test_drivers.py::test_the_main_job[amd-pstate-epp]
@@ -12,7 +12,7 @@ MAIN_JOB := tests/vm/test_installed.py::test_the_timer_heals_with_one_line_and_g
 BOOKWORM_MAIN_JOB := $(MAIN_JOB)
 endif
 
-.PHONY: bench test-alerts deb dist test-packages lint-workflows demo test test-main-job test-vm test-bookworm lint
+.PHONY: bench test-alerts deb rpm dist test-packages lint-workflows demo test test-main-job test-vm test-bookworm lint
 
 demo: $(BIN)/hosttune
 	$(BIN)/hosttune demo
@@ -59,12 +59,12 @@ build/actionlint/bin/actionlint:
 
 # The wheel is built from the sdist, which shows that the sdist is whole.
 dist: build/uv/.ready
-	rm -f dist/hosttune-*
+	rm -f dist/hosttune-*.whl dist/hosttune-*.tar.gz
 	build/uv/bin/uv build --quiet --python build/uv/bin/python
 
-deb: dist
-	rm -f dist/hosttune_*.deb
-	build/uv/bin/python packaging/build_deb.py dist/hosttune-*.whl dist
+deb rpm: dist
+	rm -f dist/hosttune*.$@
+	build/uv/bin/python packaging/build_$@.py dist/hosttune-*.whl dist
 
 test-packages: $(VENV)
 	$(BIN)/pytest -v --durations=5 tests/packages

@@ -34,7 +34,7 @@ def install(machine: Machine, config_path: str, force: bool, log: Log) -> None:
     if path := setup.writable_by_others():
         raise Refused(
             f"the units would run this copy of hosttune as root, and others can write {path}",
-            "install the Debian package, or a copy that root owns: `sudo python3 -m venv "
+            "install the deb or the rpm, or a copy that root owns: `sudo python3 -m venv "
             "/opt/hosttune && sudo /opt/hosttune/bin/pip install WHEEL_OR_CHECKOUT`",
         )
     config_path = os.path.abspath(config_path)
@@ -149,7 +149,7 @@ def uninstall(machine: Machine, force: bool, log: Log) -> None:
     ended = "removed" if local else "disabled"
     record_act(machine, log, f"stopped and {ended} {', '.join(installed)}")
     if setup.is_packaged():
-        log(Level.NOTICE, "`hosttune install` brings them back; `apt remove hosttune` removes them")
+        log(Level.NOTICE, "`hosttune install` brings them back; they go when the package goes")
     if any(unit.load_state == "loaded" for unit in machine.units.show(local).values()):
         if force or not (at_risk := legacy_gpu_containers(machine)):
             systemctl("daemon-reload", deadline=START_SECONDS)

@@ -16,7 +16,7 @@ PACKAGED_LIBRARIES = "/usr/lib/hosttune/"
 
 
 def is_packaged() -> bool:
-    """Whether this copy is the Debian package's."""
+    """Whether this copy is the deb's or the rpm's."""
     return hosttune.__file__.startswith(PACKAGED_LIBRARIES)
 
 

@@ -1,0 +1,3 @@
+control_units() {
+    deb-systemd-invoke "$@"
+}
