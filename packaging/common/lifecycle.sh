@@ -82,7 +82,7 @@ set_up() {
         return 0
     fi
 
-    # Only the first install enables, so an operator's disable lasts. With --root there is no reload.
+    # Only the first install enables, so an operator's disable lasts. --root avoids a reload.
     if [ "$1" = first ] && command -v systemctl >/dev/null; then
         for unit in $UNITS; do
             # It fails for a masked unit.

@@ -15,7 +15,7 @@ Release: 1
 Summary: @summary@
 # rpm insists on this tag, and the project states no licence.
 License: NOASSERTION
-Group: Unspecified
+Group: Applications/System
 Packager: @maintainer@
 # The bundled libraries are private, and must satisfy no other package.
 AutoReqProv: no

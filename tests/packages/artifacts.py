@@ -32,14 +32,24 @@ def make(target):
     return PROJECT / target
 
 
-def built(pattern):
-    make("deb")
+def built(pattern, target="deb"):
+    make(target)
     [path] = PROJECT.glob(f"dist/{pattern}")
     return path
 
 
 def deb():
     return built("hosttune_*.deb")
+
+
+def rpm():
+    return built("hosttune-*.rpm", "rpm")
+
+
+def unpack_rpm(root):
+    root.mkdir(exist_ok=True)
+    run("bash", "-o", "pipefail", "-c", 'rpm2archive - <"$0" | tar -xz', rpm(), cwd=root)
+    return root
 
 
 def python(version):
