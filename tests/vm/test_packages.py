@@ -16,12 +16,25 @@ import pytest
 from hosttune import __version__
 from tests.packages.artifacts import PROJECT, UNITS, ansible_folder, deb, run
 from tests.vm.guest import ALL_CPUS, CONFIG, LAB, PEAK_KHZ
-from tests.vm.hosts import LEGACY_GPU, capped, config, set_cap, unit_property
+from tests.vm.hosts import capped, config, set_cap, unit_property
+from tests.vm.packaged import (
+    DAEMON,
+    EARLY,
+    FROM_WHEEL,
+    LEDGER,
+    OLD,
+    PACKAGED,
+    SERVICE,
+    TIMER,
+    hold_a_first_config,
+    reloads,
+    settings,
+    start_tenants,
+    start_units,
+    traces,
+    units,
+)
 
-EARLY, SERVICE, TIMER, DAEMON = UNITS
-PACKAGED, FROM_WHEEL = "/usr/bin/hosttune", "/opt/hosttune/bin/hosttune"
-LEDGER = "/var/lib/hosttune/ledger.json"
-OLD = "0.0.1"
 DEBS = {each: f"/var/cache/apt/archives/hosttune_{each}_lab.deb" for each in (OLD, __version__)}
 PURGE = """
 if [[ -e /var/lib/dpkg/info/hosttune.list ]]; then
@@ -101,20 +114,6 @@ def changed_tasks(output):
     return re.findall(r"^TASK \[hosttune : (.*)\] \**\n(?:\[.*\n)*changed:", output, re.MULTILINE)
 
 
-def reloads(guest):
-    return [line for line in guest.journal("init.scope") if line.startswith("Reloading...")]
-
-
-def units(guest):
-    """Whether each unit is enabled, then whether the timer and the daemon run."""
-    script = f"systemctl is-enabled {' '.join(UNITS)} || :; systemctl is-active {TIMER} {DAEMON}"
-    return guest.sh(script, check=False).stdout.split()
-
-
-def settings(guest):
-    return guest.caps(), guest.container_cpus("web"), guest.container_cpus("job"), guest.gpu(0)
-
-
 def installed_version(guest):
     """None where the package is not installed in full."""
     query = "dpkg-query -Wf '${db:Status-Status} ${Version}' hosttune"
@@ -126,20 +125,7 @@ def install(guest, version):
     """Leaves that version installed, with its units enabled and running."""
     if installed_version(guest) != version:
         guest.sh(f"dpkg --install {DEBS[version]}")
-    # A reset takes the links away, and stops the units.
-    guest.sh(f"systemctl enable --root=/ {' '.join(UNITS)}; systemctl start {TIMER} {DAEMON}")
-
-
-def start_tenants(guest):
-    guest.container("web", *LEGACY_GPU)
-    guest.container("job")
-
-
-def hold_a_first_config(guest):
-    guest.config(config("[0]", gpus=True))
-    guest.sh(f"systemctl start {SERVICE}")
-    # That start may have joined a pass of the timer's that began before the config was there.
-    guest.becomes(lambda: settings(guest), (capped(*range(2, 8)), "0-1", "2-7", (400, True)), 120)
+    start_units(guest)
 
 
 def test_from_a_bare_host_to_a_first_config(host, play):
@@ -247,9 +233,5 @@ def test_with_no_gpu_container_an_upgrade_and_a_removal_reload_and_a_purge_leave
     assert len(reloads(host)) == len(before) + 2
 
     host.sh("dpkg --purge hosttune")
-    left = host.sh(
-        "shopt -s nullglob; echo /{etc,run,var/lib,usr/{bin,lib,share,share/doc}}/hosttune* "
-        "/etc/hosttune/* /{etc,usr/lib}/systemd/system/{,*/}hosttune*"
-    )
-    assert left.stdout.split() == ["/etc/hosttune", CONFIG]
+    assert traces(host) == ["/etc/hosttune", CONFIG]
     assert host.caps() == capped(*range(4, 8))
