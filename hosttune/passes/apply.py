@@ -1,5 +1,6 @@
 """The pass: it surveys the host, decides what may be written, and leaves a record of itself."""
 
+import os
 from contextlib import suppress
 from dataclasses import replace
 
@@ -226,6 +227,8 @@ class Pass:
 
     def _record_refusal(self, refusal: Refused) -> None:
         store = Store(self.machine)  # without what the survey had noted so far
+        if store.is_new and not os.path.lexists(self.request.config_path):
+            return  # a ledger would tell the units that this host was once configured
         ledger = store.ledger
         is_news = refusals.begin(self.machine, ledger, self.request, refusal, self.log, False)
         if is_news or ledger.header.metrics:
