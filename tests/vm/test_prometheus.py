@@ -19,6 +19,9 @@ lanes:
   ci: {cpus: [7], max_frequency: 4.5 GHz, memory_max: 1 GiB, containers: [job*]}
   sibling: {cpus: [6], max_frequency: 4.5 GHz}
 gpus: {all: {power_limit: 400 W}}
+keep_below:
+  cpu_temperature: 90 C
+  by_slowing: [{lane: ci, down_to: 3 GHz}, {lane: sibling, down_to: 3 GHz}]
 """
 SPIN = "while :; do :; done"
 TWO_THREADS = ("sh", "-c", f"({SPIN}) & {SPIN}")
@@ -78,6 +81,7 @@ def test_every_query_of_the_dashboard_has_data_and_the_data_is_right(guest, tmp_
         assert 0 == last["lane_memory_bytes", "ci"] < during["lane_memory_bytes", "ci"] < 1 << 26
         assert last["lane_frequency_hertz", "ci"] == 4.5e9
         assert last["cpu_temperature_celsius", None] == approx(35 + 0.2 * WATTS, abs=0.5)
+        assert last["target_reading_celsius", None] == approx(35 + 0.2 * WATTS, abs=0.5)
         assert last["package_power_watts", None] == approx(WATTS, rel=0.05)
         card = ("power_limit_watts", "power_watts", "temperature_celsius")
         assert [last[f"gpu_{name}", "1"] for name in card] == [400, 380, 60]
