@@ -124,6 +124,12 @@ def test_revert_undoes_a_lane_move_a_hotplug_and_forks_and_a_resume_is_healed(gu
     serial = guest.sh("cd /sys/kernel/irq; dirname $(grep -lx ttyS0 */actions)").stdout.strip()
     affinity = f"/proc/irq/{serial}/smp_affinity_list"
     first = guest.read(affinity).strip()
+    # virtio makes its interrupts anew after a suspend, so a pin that irqbalance left cannot return.
+    guest.sh(
+        "cd /sys/kernel/irq; for file in $(grep -l ^virtio */actions); do\n"
+        f"  echo {ALL_CPUS} >/proc/irq/${{file%/*}}/smp_affinity_list || true\n"
+        "done"
+    )
     guest.service("lab-db.service")
     pids = [
         start_shell(guest, "root", "."),
