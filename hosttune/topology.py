@@ -117,6 +117,11 @@ class Topology:
         """Offline CPUs that may return. Threads that were never on, with SMT off, do not count."""
         return (self.seen | self.unplaced) - self.online
 
+    def clock_groups(self, with_cores: bool = True) -> list[tuple[CpuSet, str]]:
+        """The CPUs that clock together, and why."""
+        cores = [(core.cpus, "are threads of one core") for core in self.cores if with_cores]
+        return cores + [(policy.cpus, "share one cpufreq policy") for policy in self.policies]
+
     def is_ambiguous(self, number: int) -> bool:
         """Whether this core's number could change once the unplaced CPUs come online."""
         unplaced = self.unplaced

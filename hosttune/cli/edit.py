@@ -7,7 +7,7 @@ import click
 from click.shell_completion import CompletionItem
 
 from hosttune.advice.history.configs import NAMES, difference
-from hosttune.cli.options import machine_option, open_machine
+from hosttune.cli.options import bare_config_option, machine_option, open_machine
 from hosttune.cli.output import log, log_problems, say
 from hosttune.cli.reports import finish_apply, pause_lines, warn_of_other_config
 from hosttune.config import CONFIG_VARIABLE, DEFAULT_CONFIG
@@ -34,13 +34,7 @@ def _complete_source(_: click.Context, __: click.Parameter, typed: str) -> list[
 
 
 @click.command("edit")
-@click.option(
-    "-c",
-    "--config",
-    "config_path",
-    type=click.Path(readable=False),
-    metavar="FILE",
-    envvar=CONFIG_VARIABLE,
+@bare_config_option(
     help=f"The config: else ${CONFIG_VARIABLE}, else that of the units, else {DEFAULT_CONFIG}.",
 )
 @machine_option

@@ -52,15 +52,17 @@ def kinds_option(*names: str, default: frozenset[str], text: str) -> Callable[[C
     )
 
 
-config_option = click.option(
+bare_config_option = partial(
+    click.option,
     "-c",
     "--config",
     "config_path",
     type=click.Path(readable=False),
     metavar="FILE",
     envvar=CONFIG_VARIABLE,
-    default=DEFAULT_CONFIG,
-    help=f"The config: else ${CONFIG_VARIABLE}, else {DEFAULT_CONFIG}.",
+)
+config_option = bare_config_option(
+    default=DEFAULT_CONFIG, help=f"The config: else ${CONFIG_VARIABLE}, else {DEFAULT_CONFIG}."
 )
 unread_config_option = click.option(
     "-c",

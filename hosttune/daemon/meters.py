@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from hosttune.config.model import ANY_CARD, CPU_POWER, CPU_TEMPERATURE, GPU_TEMPERATURE, POWER
 from hosttune.daemon.card_meter import CardMeter, NvidiaWatch
-from hosttune.machine.counters import BusyMeter
+from hosttune.machine.counters import TICKS_A_SECOND, BusyMeter
 from hosttune.machine.instruments import GpuUsage
 from hosttune.machine.ports import Machine
 from hosttune.machine.processes import stat_fields
@@ -14,7 +14,6 @@ from hosttune.machine.thermometers import cpu_temperatures
 from hosttune.targets.choices import Reading
 
 LONGEST_SPAN_SECONDS = 10  # over more, an energy counter could wrap unseen
-_TICKS_A_SECOND = 100
 
 
 @dataclass(frozen=True)
@@ -85,7 +84,7 @@ class Meters:
         """The daemon's own work does not make a lane busy."""
         busy, (cpu, ticks) = self._busy.read(), self._own_use()
         if cpu in busy:
-            busy[cpu] = max(0.0, busy[cpu] - (ticks - self._own_ticks) / _TICKS_A_SECOND)
+            busy[cpu] = max(0.0, busy[cpu] - (ticks - self._own_ticks) / TICKS_A_SECOND)
         self._own_ticks = ticks
         return {cpu: min(1.0, used / seconds) for cpu, used in busy.items()}
 

@@ -14,7 +14,7 @@ from hosttune.settings.gpus.cards import Cards
 from hosttune.settings.gpus.max_clock import STEP as CLOCK_STEP
 from hosttune.settings.gpus.power_limit import HIGHEST_MILLIWATTS
 from hosttune.settings.table import setting_of
-from hosttune.targets.judging import clock_groups, unfit_lanes
+from hosttune.targets.judging import unfit_lanes
 from hosttune.topology import Card, Policy, Topology
 
 _LANE_GRAIN_KHZ, _CARD_GRAIN_MILLIWATTS = 25_000, 1000
@@ -49,7 +49,7 @@ def slowable_lanes(context: Context, inputs: Inputs) -> Iterator[Slowable]:
 
 
 def _clocked_with(cpus: CpuSet, topology: Topology, lanes: Sequence[CpuSet]) -> CpuSet:
-    groups = [*lanes, *(group for group, _ in clock_groups(topology))] if lanes[1:] else []
+    groups = [*lanes, *(group for group, _ in topology.clock_groups())] if lanes[1:] else []
     while (wider := cpus | CpuSet.union(group for group in groups if group & cpus)) != cpus:
         cpus = wider
     return cpus

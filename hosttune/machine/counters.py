@@ -8,8 +8,8 @@ from hosttune.machine.cgroups import CONTROLLERS, ROOT
 from hosttune.machine.ports import Clock, Files, read_number, read_text
 from hosttune.machine.processes import members_of
 
-_TICKS_A_SECOND = 100  # This is USER_HZ, which the kernel's ABI fixes.
-_ROUNDING_SECONDS = 2 / _TICKS_A_SECOND  # The idle time is the sum of two rounded figures.
+TICKS_A_SECOND = 100  # This is USER_HZ, which the kernel's ABI fixes.
+_ROUNDING_SECONDS = 2 / TICKS_A_SECOND  # The idle time is the sum of two rounded figures.
 _CGROUPFS_PARENT = "/docker"  # Docker's cgroupfs driver puts its containers here.
 
 _USAGE = re.compile(r"usage_usec (\d+)")
@@ -112,7 +112,7 @@ class BusyMeter:
             name, *ticks = line.split()[:8]
             user, nice, system, idle, iowait, irq, softirq = map(int, ticks)
             busy = user + nice + system + irq + softirq
-            yield int(name[3:]), (busy / _TICKS_A_SECOND, (idle + iowait) / _TICKS_A_SECOND)
+            yield int(name[3:]), (busy / TICKS_A_SECOND, (idle + iowait) / TICKS_A_SECOND)
 
 
 def read(files: Files, cgroup: str) -> Counters | None:

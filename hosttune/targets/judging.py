@@ -56,18 +56,12 @@ def unfit_lanes(config: Config, layout: Layout, topology: Topology) -> dict[str,
     return problems
 
 
-def clock_groups(topology: Topology) -> Iterator[tuple[CpuSet, str]]:
-    """The CPUs that clock together, and why."""
-    yield from ((core.cpus, "are threads of one core") for core in topology.cores)
-    yield from ((policy.cpus, "share one cpufreq policy") for policy in topology.policies)
-
-
 def _unfit(entry: Slowing, lane: Lane, slowed: CpuSet, topology: Topology) -> Problem | None:
     policies = [policy for policy in topology.policies if policy.cpus & lane.cpus]
     if bare := lane.cpus - CpuSet.union(policy.cpus for policy in policies):
         fix = "load one, or remove the entry (most virtual machines have none)"
         return Problem(f"CPUs {bare} have no cpufreq driver to slow them", fix, entry.place)
-    for cpus, bond in clock_groups(topology):
+    for cpus, bond in topology.clock_groups():
         if cpus & lane.cpus and (others := cpus - slowed):
             what = f"CPUs {cpus} {bond}, so slowing lane {lane.name} would slow CPUs {others} too"
             return Problem(what, "put them in this lane, or name their lane here too", entry.place)

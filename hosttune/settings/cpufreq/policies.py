@@ -138,11 +138,8 @@ class PolicySetting(Setting[OfPolicy[V], V]):
         """CPUs that clock together must be set alike. One problem for each lane."""
         name, topology = self.names[0], self.context.topology
         lane_of = {cpu: ln for ln in self.context.layout.lanes for cpu in ln.cpus | ln.offline}
-        cores = topology.cores if self.is_of_a_core else ()
-        groups = [(core.cpus, "are threads of one core") for core in cores]
-        groups += ((policy.cpus, "share one cpufreq policy") for policy in topology.policies)
         problems: dict[str, Problem] = {}
-        for cpus, bond in groups:
+        for cpus, bond in topology.clock_groups(with_cores=self.is_of_a_core):
             members = [lane_of.get(cpu) for cpu in cpus]
             if len({lane.value(name) if lane else None for lane in members}) > 1:
                 lane = next(lane for lane in members if lane and lane.value(name) is not None)
