@@ -129,6 +129,7 @@ class Header:
     is_copy_private: bool = False  # only root may read the copy of the accepted config
     kept: str = ""  # the hash of the latest config of which a copy was kept
     metrics: bool = False
+    forgets_usage: bool = False
     lost: tuple[str, ...] = ()  # kinds whose entries were lost, and that no pass has adopted since
     forgot_found: bool = False  # a loss took the values that were found, and no revert has said so
     profiles: tuple[str, ...] = ()

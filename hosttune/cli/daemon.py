@@ -7,6 +7,7 @@ from hosttune.cli.options import config_option, open_machine
 from hosttune.cli.output import log
 from hosttune.daemon.loop import Daemon, Signal
 from hosttune.machine.live.hotplug import watch_cpus
+from hosttune.machine.live.week_writer import WeekWriter
 from hosttune.usage import Usage
 
 
@@ -24,5 +25,5 @@ def command(config_path: str) -> None:
     signal.signal(signal.SIGHUP, lambda *_: daemon.inbox.put(Signal.RELOAD))
     signal.signal(signal.SIGTERM, lambda *_: daemon.inbox.put(Signal.STOP))
     watch_cpus(lambda: daemon.inbox.put(Signal.RESYNC))
-    with Usage.beside(daemon):
+    with Usage.beside(daemon, WeekWriter()):
         daemon.run()

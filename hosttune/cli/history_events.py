@@ -6,7 +6,7 @@ import time
 from collections.abc import Iterable, Sequence
 from tempfile import SpooledTemporaryFile
 
-from hosttune.advice.history.events import LoggedEvent
+from hosttune.advice.history.events import Boot, LoggedEvent
 from hosttune.change import DRIFT
 from hosttune.cli.output import JSON_VERSION, log, log_problems
 from hosttune.cli.reports import actor_json, by_json
@@ -22,10 +22,14 @@ def local_time(seconds: float) -> str:
     return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(seconds))
 
 
-def show_text(events: Iterable[LoggedEvent], notes: Sequence[str]) -> Exit:
+def show_text(events: Iterable[LoggedEvent | Boot], notes: Sequence[str]) -> Exit:
     is_empty, shown = True, ""
     try:
         for logged in events:
+            if isinstance(logged, Boot):
+                print(f"{local_time(logged.time)}  {logged.text}")
+                shown = ""
+                continue
             event = logged.event
             if not event.summary or event.summary != shown:
                 text = f"{local_time(logged.time)}  {event.summary or event.text}  {_who(event)}"
@@ -41,13 +45,16 @@ def show_text(events: Iterable[LoggedEvent], notes: Sequence[str]) -> Exit:
     return Exit.OK
 
 
-def show_json(events: Iterable[LoggedEvent], notes: Sequence[str]) -> Exit:
+def show_json(events: Iterable[LoggedEvent | Boot], notes: Sequence[str]) -> Exit:
     """One whole object, even if the journal fails half way."""
-    failures, change_comma, act_comma = [], "", ""
+    failures, boots, change_comma, act_comma = [], [], "", ""
     print(f'{{\n  "version": {JSON_VERSION},\n  "config_hash": null,\n  "changes": [', end="")
     with SpooledTemporaryFile(_ACTS_IN_MEMORY_BYTES, "w+") as acts:
         try:
             for logged in events:
+                if isinstance(logged, Boot):
+                    boots.append(logged._asdict())
+                    continue
                 row = f"\n    {json.dumps(_as_json(logged))}"
                 if logged.event.is_act:
                     acts.write(act_comma + row)
@@ -62,7 +69,7 @@ def show_json(events: Iterable[LoggedEvent], notes: Sequence[str]) -> Exit:
         acts.seek(0)
         sys.stdout.writelines(acts)
     code = Exit.INCOMPLETE if failures else Exit.OK
-    rest = {"notes": notes, "failures": failures, "exit_code": int(code)}
+    rest = {"boots": boots, "notes": notes, "failures": failures, "exit_code": int(code)}
     print("\n  ]," + json.dumps(rest, indent=2).removeprefix("{"), flush=True)
     return code
 

@@ -28,7 +28,7 @@ GROUPS = {
         "snapshot": "Record this machine as one JSON file",
     },
     "Advice": {
-        "measure": "Measure what each lane and tenant uses",
+        "measure": "Measure use and stalls, now or in the past week",
         "sweep": "Measure what a cap or a power limit costs",
         "lint": "Find hard-coded core lists, caps and GPU limits",
         "jobs": "Find CI jobs that end on or near their time limit",

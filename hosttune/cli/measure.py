@@ -1,29 +1,62 @@
 import os
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
+from typing import NamedTuple
 
 import click
 from click.core import ParameterSource
 
-from hosttune.advice.measure.findings import findings, remarks, why_not_judged
+from hosttune.advice.measure import times
+from hosttune.advice.measure.curves import Grid, curves
+from hosttune.advice.measure.findings import findings
+from hosttune.advice.measure.model import Finding, Measurement
+from hosttune.advice.measure.past import read_past
+from hosttune.advice.measure.past_findings import cpu_findings
 from hosttune.advice.measure.resize import Resizer
+from hosttune.advice.measure.timeline import timeline
+from hosttune.advice.measure.verdict import verdict
 from hosttune.advice.measure.window import LONGEST_SECONDS, Window
 from hosttune.cli.figures import plain
-from hosttune.cli.measure_text import lines
+from hosttune.cli.history_events import local_time
+from hosttune.cli.measure_plot import plot
+from hosttune.cli.measure_text import conclusions, tables
 from hosttune.cli.options import Parsed, config_option, format_option, open_machine
 from hosttune.cli.output import log, print_json, say
 from hosttune.cli.stops import StopSignals
 from hosttune.config.load import load_config
+from hosttune.config.model import Config
 from hosttune.engine.store import Store
-from hosttune.errors import BadValue, Exit, Level, quoted
-from hosttune.layout.model import NOTHING
+from hosttune.errors import BadValue, Exit, Level, Refused, quoted
+from hosttune.layout.model import NOTHING, Layout
+from hosttune.machine import meminfo
 from hosttune.machine.live.instruments import LiveInstruments
+from hosttune.machine.live.journalctl import Journalctl
+from hosttune.machine.live.week_reader import WeekReader
+from hosttune.machine.ports import Machine
 from hosttune.passes.inputs import in_force, inputs_now, known_topology, resolve_on
 from hosttune.quantities import format_duration, parse_duration
+from hosttune.topology import Topology
 
+USUAL_SECONDS = 60
 PROGRESS_LINES = 6
+
+
+class _Lanes(NamedTuple):
+    topology: Topology
+    layout: Layout
+    config: Config | None
+    resizer: Resizer | None
+
+
+class _Report(NamedTuple):
+    seen: Measurement
+    about_cpus: Sequence[Finding]
+    when: str
+    lines: Sequence[str]  # below the tables
+    fields: Mapping[str, object]
 
 
 def _parse_window(text: str) -> int:
@@ -38,52 +71,101 @@ def _parse_window(text: str) -> int:
     "--duration",
     "seconds",
     type=Parsed("duration", _parse_window),
-    default="60s",
     help="How long to watch: 60s by default, 24h at most.",
 )
+@click.option(
+    "--since", metavar="WHEN", help="Look back, up to a week: 02:30, 'yesterday 22:00', -2h."
+)
+@click.option("--until", metavar="WHEN", help="With --since, the end: now by default.")
 @config_option
 @format_option()
-def command(seconds: int, config_path: str, output: str) -> int:
-    """Measure what each lane and tenant uses, and say what that suggests. It only reads.
+def command(
+    seconds: int | None, since: str | None, until: str | None, config_path: str, output: str
+) -> int:
+    """Measure what each lane and tenant uses and waits for, and say what that suggests.
 
-    Without a config, it goes tenant by tenant. Ctrl-C reports the window so far.
+    It only reads. Without a config, it goes tenant by tenant. Ctrl-C reports the window so far.
+    With --since it reports on the past, from the samples that the daemon keeps.
     """
-    machine, instruments, stops = open_machine(None), LiveInstruments(), StopSignals()
-    ledger = Store(machine).ledger
-    topology = known_topology(machine, ledger)
-    resolve = partial(resolve_on, machine, topology=topology, ledger=ledger)
-    source = click.get_current_context().get_parameter_source("config_path")
-    config, notes = None, []
-    if source is ParameterSource.DEFAULT and not os.path.lexists(config_path):
-        notes.append(f"there is no {config_path}, so no lanes; `hosttune edit` makes a first one")
+    if until is not None and since is None:
+        raise Refused("--until needs --since", "write, say, --since 02:30 --until 03:30")
+    if until is not None and seconds:
+        raise Refused("--until and --duration both name the end", "keep one of them")
+    machine, stops = open_machine(None), StopSignals()
+    ends = None if since is None else times.window(since, until, seconds, machine.clock.now())
+    lanes = _lanes(machine, config_path)
+    if ends:
+        report = _look_back(machine, lanes, *ends)
     else:
-        config = load_config(config_path, ledger.header.validated)
-        config = in_force(inputs_now(machine, config, ledger))
-    layout = resolve(config) if config else NOTHING
+        report = _watch(machine, lanes, seconds or USUAL_SECONDS, stops)
 
-    with instruments.watch_gpus() as gpus:
-        window = Window(machine, instruments, gpus, topology, layout)
-        with stops.listening(), _progress(seconds) as show:
-            window.watch(seconds, lambda elapsed: show(elapsed) or not stops.received)
-        seen = window.result()
-
-    found = findings(seen, Resizer(config, topology, resolve) if config else None)
-    doubt = why_not_judged(seen)
-    if doubt:
-        notes.append(doubt)
-    notes += [*remarks(seen), *seen.notes]
-    verdict = Exit.INCOMPLETE if seen.failures else Exit.FINDINGS if found else Exit.OK
-    code = stops.exit_code or int(verdict)
+    seen, config = report.seen, lanes.config
+    judged = verdict(seen, report.about_cpus, config, meminfo.total_bytes(machine.files))
+    found, notes = judged.findings, [*judged.notes]
+    if not config:
+        notes.insert(
+            0, f"there is no {config_path}, so no lanes; `hosttune edit` makes a first one"
+        )
+    outcome = Exit.INCOMPLETE if seen.failures else Exit.FINDINGS if found else Exit.OK
+    code = stops.exit_code or int(outcome)
     if output == "json":
-        fields = {"exit_code": code, **vars(seen), "judged": not doubt, "findings": found}
-        del fields["spinners"]  # the findings already name the spinners that matter
-        print_json(config.digest if config else None, plain(fields | {"notes": notes}))
+        fields = {"exit_code": code, **vars(seen), "judged": judged.is_judged, "findings": found}
+        del fields["spinners"], fields["stalls"]  # the findings already name those that matter
+        fields |= {**report.fields, "notes": notes}
+        print_json(config.digest if config else None, plain(fields))
     else:
-        for line in lines(seen, found, notes, topology.online):
+        heading = tables(seen, report.when, lanes.topology.online)
+        for line in (*heading, *report.lines, *conclusions(found, notes)):
             say(line)
     for failure in seen.failures:
         log(Level.ERROR, f"error: {failure}")
     return code
+
+
+def _lanes(machine: Machine, config_path: str) -> _Lanes:
+    ledger = Store(machine).ledger
+    topology = known_topology(machine, ledger)
+    source = click.get_current_context().get_parameter_source("config_path")
+    if source is ParameterSource.DEFAULT and not os.path.lexists(config_path):
+        return _Lanes(topology, NOTHING, None, None)
+    resolve = partial(resolve_on, machine, topology=topology, ledger=ledger)
+    config = in_force(
+        inputs_now(machine, load_config(config_path, ledger.header.validated), ledger)
+    )
+    return _Lanes(topology, resolve(config), config, Resizer(config, topology, resolve))
+
+
+def _watch(machine: Machine, lanes: _Lanes, seconds: int, stops: StopSignals) -> _Report:
+    instruments = LiveInstruments()
+    with instruments.watch_gpus() as gpus:
+        window = Window(machine, instruments, gpus, lanes.topology, lanes.layout)
+        with stops.listening(), _progress(seconds) as show:
+            window.watch(seconds, lambda elapsed: show(elapsed) or not stops.received)
+        seen = window.result()
+    return _Report(seen, findings(seen, lanes.resizer), f"over {seen.seconds:.0f} s", (), {})
+
+
+def _look_back(machine: Machine, lanes: _Lanes, since: float, until: float) -> _Report:
+    week = WeekReader()
+    past = week.ask(partial(read_past, since=since, until=until))
+    line = timeline(past, Journalctl(), since, until, machine.clock.now())
+    grid = Grid(past, since, until)
+    drawn, seen = curves(past, grid), past.measurement
+    return _Report(
+        seen=replace(
+            seen, notes=[*seen.notes, *line.notes], failures=[*filter(None, [week.damage])]
+        ),
+        about_cpus=cpu_findings(past, lanes.layout, lanes.resizer),
+        when=f"from {local_time(since)} to {local_time(until)}",
+        lines=["", *plot(grid, drawn, line.events)],
+        fields={
+            "since": since,
+            "until": until,
+            "gaps": line.gaps,
+            "events": line.events,
+            "plot": drawn,
+        },
+    )
 
 
 @contextmanager

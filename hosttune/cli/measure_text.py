@@ -11,19 +11,20 @@ from hosttune.advice.measure.model import (
     Measurement,
     Spread,
     TenantUse,
+    has_load,
 )
 from hosttune.advice.measure.window import IDLE_CORES
+from hosttune.advice.measure.wording import disk_rate
 from hosttune.cli.figures import MISSING, clock, columns, degrees, figure, watts
 from hosttune.cpuset import CpuSet
+from hosttune.machine.counters import PASSIVE_UNITS
+from hosttune.quantities import format_size
 
-# systemd gives these a cgroup, though they run no service. A host has dozens.
-_PASSIVE_UNITS = (".mount", ".socket", ".swap")
+_AMOUNTS = ("memory", "peak", "reads", "writes", "kills")
 
 
-def lines(
-    seen: Measurement, found: Sequence[Finding], notes: Sequence[str], online: CpuSet
-) -> Iterator[str]:
-    yield f"Cores used over {seen.seconds:.0f} s (1.00 is one thread, always busy)"
+def tables(seen: Measurement, when: str, online: CpuSet) -> Iterator[str]:
+    yield f"Cores used {when} (1.00 is one thread, always busy)"
     yield ""
     rows = [["", "reserved", "mean", "p95", "peak", "waiting", "throttled", "busy", "clock"]]
     for lane in seen.lanes:
@@ -36,8 +37,13 @@ def lines(
     rows.append(["host", f"CPUs {online}", *_spread(seen.used), "", "", "", clock(seen.clock_khz)])
     yield from columns(rows, left=(0, 1))
     yield ""
+    yield from columns([*_load_rows(seen)])
+    yield ""
     yield f"package: {watts(seen.package_watts)}, hottest {degrees(seen.celsius)}"
     yield from map(_gpu_line, seen.gpus)
+
+
+def conclusions(found: Sequence[Finding], notes: Sequence[str]) -> Iterator[str]:
     for finding in found:
         yield ""
         yield f"finding: {finding.message}"
@@ -51,8 +57,35 @@ def lines(
     yield from (f"note: {note}" for note in notes)
 
 
+def _load_rows(seen: Measurement) -> Iterator[list[str]]:
+    yield ["Waiting (worst)", "for CPU", "for memory", "for disks", *_AMOUNTS]
+    for lane in seen.lanes:
+        yield [f"lane {lane.name}" if lane.name else "no lane", *_load_cells(lane)]
+        for tenant in (tenant for tenant in seen.tenants if tenant.lane == lane.name):
+            if has_load(tenant) or (tenant.kind == CONTAINER and tenant.lane):
+                yield [f"  {tenant.name}", *_load_cells(tenant)]
+
+
+def _load_cells(use: LaneUse | TenantUse) -> list[str]:
+    memory, disk = use.memory, use.disk
+    sizes = (memory.mean_bytes, memory.peak_bytes)
+    rates = (disk.read_bytes_per_second, disk.written_bytes_per_second)
+    return [
+        figure(use.waiting, "{:.0%}"),
+        *(_waiting(each.waiting, each.worst_waiting) for each in (memory, disk)),
+        *(MISSING if size is None else format_size(size >> 20 << 20) for size in sizes),
+        *(MISSING if rate is None else disk_rate(rate) for rate in rates),
+        figure(memory.kills, "{}"),
+    ]
+
+
+def _waiting(mean: float | None, worst: float | None) -> str:
+    text, peak = figure(mean, "{:.0%}"), figure(worst, "{:.0%}")
+    return text if peak == text else f"{text} ({peak})"
+
+
 def _is_clutter(tenant: TenantUse) -> bool:
-    is_passive = tenant.kind == UNIT and tenant.name.endswith(_PASSIVE_UNITS)
+    is_passive = tenant.kind == UNIT and tenant.name.endswith(PASSIVE_UNITS)
     return is_passive and tenant.used.mean < IDLE_CORES
 
 

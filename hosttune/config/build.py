@@ -30,6 +30,7 @@ class Builder(Reader):
             metrics=bool(self.value(fields.get("metrics"), values.boolean)),
             targets=read_targets(self, keep_below),
             slowing=slowing,
+            remember_usage=self.value(fields.get("remember_usage"), values.boolean) is not False,
         )
 
     def lane(self, name: str, place: Place, node: Node) -> LaneConfig:

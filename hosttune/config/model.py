@@ -224,6 +224,7 @@ class Config:
     source: bytes = b""  # the file as it was read
     targets: Wants = field(default_factory=dict)  # in degrees Celsius and watts
     slowing: tuple[Slowing, ...] = ()
+    remember_usage: bool = True
 
     @property
     def patch(self) -> Patch:

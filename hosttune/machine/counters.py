@@ -5,8 +5,11 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from hosttune.machine.cgroups import CONTROLLERS, ROOT
-from hosttune.machine.ports import Clock, Files, read_number, read_text
+from hosttune.machine.ports import Clock, Files, read_text
 from hosttune.machine.processes import members_of
+
+# systemd gives these a cgroup, though they run no service. A host has dozens.
+PASSIVE_UNITS = (".mount", ".socket", ".swap")
 
 _TICKS_A_SECOND = 100  # This is USER_HZ, which the kernel's ABI fixes.
 _ROUNDING_SECONDS = 2 / _TICKS_A_SECOND  # The idle time is the sum of two rounded figures.
@@ -70,11 +73,6 @@ def quota(files: Files, cgroup: str) -> float | None:
     """How many CPUs' worth of time the cgroup may use, or None if it has no quota."""
     allowed, _, period = read_text(files, f"{ROOT}{cgroup}/cpu.max").partition(" ")
     return int(allowed) / int(period) if allowed.isdecimal() and period.isdecimal() else None
-
-
-def memory(files: Files, cgroup: str) -> int | None:
-    """The bytes that the cgroup and its children hold, with their page cache."""
-    return read_number(files, f"{ROOT}{cgroup}/memory.current")
 
 
 def processes(files: Files, cgroup: str) -> list[int]:

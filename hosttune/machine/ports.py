@@ -15,6 +15,7 @@ RUN_FOLDER = "/run/hosttune"
 LEDGER_PATH = f"{STATE_FOLDER}/ledger.json"
 # Stands in while /var/lib is full or read-only, and between the steps that hold a target.
 SPARE_LEDGER_PATH = f"{RUN_FOLDER}/ledger.json"
+WEEK_PATH = f"{STATE_FOLDER}/usage.db"
 TARGETS_PATH = f"{RUN_FOLDER}/targets.json"
 BOOT_ID_PATH = "/proc/sys/kernel/random/boot_id"
 

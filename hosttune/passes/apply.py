@@ -179,6 +179,7 @@ class Pass:
             validated=validation_mark(config.digest),
             unfinished="" if is_judged else config.digest,
             metrics=config.metrics,
+            forgets_usage=not config.remember_usage,
         )
         if found.refusal:
             refusals.begin(self.machine, ledger, self.request, found.refusal, self.log, True)

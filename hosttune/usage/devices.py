@@ -82,7 +82,7 @@ class Cards:
         cards: Sequence[GpuUsage] = ()
         has_failed = True
         with suppress(OSError), self.sensors.watch_gpus() as watch:  # It may fail to start.
-            cards, has_failed = watch.sample(), bool(watch.error)
+            cards, has_failed = watch.sample(with_pids=True), bool(watch.error)
         self._last = (self.clock.monotonic(), cards)
         return GPU_SECONDS if cards or has_failed else NO_GPU_SECONDS
 

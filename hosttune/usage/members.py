@@ -3,11 +3,16 @@
 import posixpath
 from collections.abc import Collection, Iterable
 
+from hosttune.advice.measure.loads import short_jobs
+from hosttune.advice.measure.model import CONTAINER, UNIT, Owner
 from hosttune.change import Tenant
 from hosttune.context import Context
+from hosttune.kinds import CONTAINERS
 from hosttune.layout.model import Layout
 from hosttune.ledger import Key
+from hosttune.machine import counters
 from hosttune.machine.cgroups import ancestors
+from hosttune.tenants.containers import Containers
 from hosttune.tenants.globs import lanes_of_unit
 from hosttune.tenants.matching import Matcher
 
@@ -16,7 +21,8 @@ class LaneMembers:
     def __init__(self, layout: Layout) -> None:
         self.layout = layout
         self._tenants: dict[Key, Tenant] = {}
-        self._ran: dict[str, str] = {}  # lanes by cgroup, of all that ran since the last sample
+        self._ran: dict[str, Owner] = {}  # by cgroup, all that ran since the last sample
+        self._container_names: dict[str, str] = {}  # by id, also of those in no lane
 
     def follow(self, context: Context, kinds: Collection[str], tenants: Iterable[Tenant]) -> None:
         self.layout = context.layout
@@ -25,7 +31,12 @@ class LaneMembers:
         for tenant in tenants:
             self._tenants[tenant.key] = tenant
             if tenant.running:
-                self._ran[tenant.cgroup] = tenant.lane
+                self._ran[tenant.cgroup] = _owner(tenant)
+        # Only what the pass has listed, so that a sample never waits for Docker.
+        listed = context.readings[Containers].listed if Containers in context.readings else ()
+        if listed and context.container_ids is None:
+            self._container_names = {}
+        self._container_names |= {container.id: container.name for container in listed}
 
     def claims(self) -> dict[str, str]:
         """The lane of the cgroup of each tenant that was last seen running."""
@@ -51,8 +62,25 @@ class LaneMembers:
         lanes = [home] if home else lanes_of_unit(posixpath.basename(cgroup), self.layout.lanes)
         return lanes[0].name if len(lanes) == 1 else ""
 
-    def take_ended(self, alive: Collection[str]) -> dict[str, str]:
-        """The lanes, by cgroup, of the tenants that have ended since this was last asked."""
-        ended = {cgroup: lane for cgroup, lane in self._ran.items() if cgroup not in alive}
-        self._ran = {cgroup: lane for cgroup, lane in self.claims().items() if cgroup in alive}
+    def owner(self, cgroup: str, lane: str | None) -> Owner:
+        if counters.is_folder(cgroup):
+            return short_jobs(cgroup, lane)
+        if scope := counters.container_of(cgroup):
+            name = self._ran[cgroup].name if cgroup in self._ran else scope[1][:12]
+            return Owner(self._container_names.get(scope[1], name), CONTAINER, lane)
+        return Owner(posixpath.basename(cgroup), UNIT, lane)
+
+    def take_ended(self, alive: Collection[str]) -> dict[str, Owner]:
+        """By cgroup, the tenants that have ended since this was last asked."""
+        ended = {cgroup: owner for cgroup, owner in self._ran.items() if cgroup not in alive}
+        running = (t for t in self._tenants.values() if t.running and t.cgroup in alive)
+        self._ran = {tenant.cgroup: _owner(tenant) for tenant in running}
         return ended
+
+
+def _owner(tenant: Tenant) -> Owner:
+    if tenant.key.kind == CONTAINERS:
+        return Owner(tenant.key.target, CONTAINER, tenant.lane)
+    if counters.is_folder(tenant.cgroup):
+        return short_jobs(tenant.cgroup, tenant.lane)
+    return Owner(posixpath.basename(tenant.cgroup), UNIT, tenant.lane)

@@ -3,10 +3,17 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from hosttune.advice.measure.model import Edit, Finding, LaneUse, Measurement, Spinner, Spread
+from hosttune.advice.measure.model import (
+    WAITS,
+    Edit,
+    Finding,
+    LaneUse,
+    Measurement,
+    Spinner,
+    Spread,
+)
 from hosttune.advice.measure.resize import Resizer
 from hosttune.advice.measure.saturation import cores_needed, is_saturated, remedy, waits
-from hosttune.advice.measure.window import WAITS
 from hosttune.errors import listed
 
 SHORTEST_SECONDS = 10
@@ -50,6 +57,13 @@ def findings(measured: Measurement, resizer: Resizer | None) -> list[Finding]:
         else:
             starved[own] = replace(starved[own], fix=fix, edits=edits)
     return [*oversized, *saturated, *_spinning_threads(measured), *starved]
+
+
+def findings_without_edits(measured: Measurement) -> list[Finding]:
+    """For lanes that the config no longer has as they were measured."""
+    fix = "the lanes have changed since, so measure again before you edit"
+    lanes = () if why_not_judged(measured) else _saturated(measured)
+    return [_saturated_lane(lane, fix, ()) for lane in lanes]
 
 
 def remarks(measured: Measurement) -> Iterator[str]:

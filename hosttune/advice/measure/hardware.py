@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from statistics import fmean
 
+from hosttune.advice.measure.mean_clock import MeanClock
 from hosttune.advice.measure.model import GpuUse, Spread
 from hosttune.cpuset import CpuSet
 from hosttune.machine.counters import BusyMeter
@@ -10,27 +11,6 @@ from hosttune.machine.instruments import GpuUsage, Temperature
 from hosttune.machine.ports import Machine
 from hosttune.machine.sensors import Clocks, EnergyMeter
 from hosttune.topology import Policy
-
-# This tiny weight gives a group an average clock even if all its CPUs were idle.
-IDLE_WEIGHT = 1e-6
-
-
-class MeanClock:
-    """Each clock is weighted by its CPU's busy time, so that idle CPUs do not lower the mean."""
-
-    def __init__(self) -> None:
-        self._cycles = self._weight = 0.0
-
-    def add(self, cpus: CpuSet, khz: Mapping[int, int], busy: Mapping[int, float]) -> None:
-        for cpu in cpus:
-            if cpu in khz:
-                weight = busy.get(cpu, 0.0) + IDLE_WEIGHT
-                self._cycles += weight * khz[cpu]
-                self._weight += weight
-
-    @property
-    def khz(self) -> int | None:
-        return round(self._cycles / self._weight) if self._weight else None
 
 
 class HardwareMeter:

@@ -6,10 +6,96 @@ Use is counted in busy threads, shares run from 0 to 1, and a missing reading is
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from hosttune.cpuset import EMPTY, CpuSet
+from hosttune.machine.disk_stacks import Traffic
 
 CONTAINER, UNIT, REMAINDER = "container", "unit", "remainder"
+MEMORY, DISKS, KILLS = "memory", "disks", "kills"
+WAITS = 0.10  # the share of the time from which waiting is a fault
+NOTABLE_WAITING, NOTABLE_RATE, NOTABLE_BYTES = 0.02, 1_000_000, 256 << 20
+
+
+class Owner(NamedTuple):
+    name: str
+    kind: str
+    lane: str | None
+
+
+class Load(NamedTuple):
+    """Memory and disks over some time, in seconds and bytes."""
+
+    memory_waited: float | None = None
+    disk_waited: float | None = None
+    memory: int | None = None
+    kills: int | None = None
+    ceiling_hits: int = 0
+    ceiling_ooms: int = 0
+    ceiling: int = 0  # the one that was hit, if that is known
+    disks: Mapping[str, Traffic] | None = None
+
+    @property
+    def traffic(self) -> Traffic:
+        return (
+            Traffic(*map(sum, zip(*self.disks.values(), strict=True))) if self.disks else Traffic()
+        )
+
+    def amount(self, resource: str) -> float | None:
+        return {MEMORY: self.memory_waited, DISKS: self.disk_waited, KILLS: self.kills}[resource]
+
+
+class Interval(NamedTuple):
+    time: float  # of its end
+    seconds: float
+    lanes: Mapping[str | None, Load]
+    tenants: Mapping[Owner, Load]
+
+
+class Stall(NamedTuple):
+    """One stretch in which a lane waited for memory or disks, or lost processes."""
+
+    lane: str
+    resource: str
+    since: float
+    until: float
+    amount: float  # seconds of waiting, or kills
+    share: float
+    stretches: int  # how many such the window has
+    intervals: Sequence[Interval]  # its worst
+    during: Interval  # those, merged
+
+
+class MemoryUse(NamedTuple):
+    waiting: float | None = None
+    worst_waiting: float | None = None  # in any one interval
+    mean_bytes: int | None = None
+    peak_bytes: int | None = None
+    kills: int | None = None
+
+    @classmethod
+    def of(cls, load: Load, seconds: float, worst: float, mean: float | None) -> "MemoryUse":
+        waits = _waits(load.memory_waited, seconds, worst)
+        return cls(*waits, None if mean is None else round(mean), load.memory, load.kills)
+
+
+class DiskUse(NamedTuple):
+    waiting: float | None = None
+    worst_waiting: float | None = None
+    read_bytes_per_second: int | None = None
+    written_bytes_per_second: int | None = None
+
+    @classmethod
+    def of(cls, load: Load, seconds: float, worst: float) -> "DiskUse":
+        rates = () if load.disks is None else (round(size / seconds) for size in load.traffic)
+        return cls(*_waits(load.disk_waited, seconds, worst), *rates)
+
+
+def _waits(waited: float | None, seconds: float, worst: float) -> tuple[float | None, float | None]:
+    return (None, None) if waited is None else (min(1.0, waited / seconds), min(1.0, worst))
+
+
+NO_MEMORY, NO_DISK = MemoryUse(), DiskUse()
 
 
 @dataclass(frozen=True)
@@ -37,6 +123,8 @@ class TenantUse:
     cpus: CpuSet | None  # the CPUs that it was allowed at the end of the window
     quota: float | None
     gpus: tuple[int, ...] = ()
+    memory: MemoryUse = NO_MEMORY
+    disk: DiskUse = NO_DISK
 
     @property
     def crowded(self) -> float:
@@ -54,6 +142,8 @@ class LaneUse:
     busy: Spread | None  # the share of its CPUs that was in use, by anybody
     clock_khz: float | None
     outside: CpuSet = EMPTY  # other CPUs on which its tenants were free to run
+    memory: MemoryUse = NO_MEMORY
+    disk: DiskUse = NO_DISK
 
 
 @dataclass(frozen=True)
@@ -92,6 +182,7 @@ class Measurement:
     spinners: Sequence[Spinner]
     notes: Sequence[str]
     failures: Sequence[str]
+    stalls: Sequence[Stall]
 
 
 @dataclass(frozen=True)
@@ -110,3 +201,15 @@ class Finding:
     evidence: Mapping[str, object]
     fix: str
     edits: Sequence[Edit] = ()
+
+
+def has_load(use: TenantUse) -> bool:
+    """Whether its memory or its disks are worth a look."""
+    memory, disk = use.memory, use.disk
+    rates = (disk.read_bytes_per_second, disk.written_bytes_per_second)
+    return (
+        bool(memory.kills)
+        or max(memory.worst_waiting or 0, disk.worst_waiting or 0) >= NOTABLE_WAITING
+        or max(rate or 0 for rate in rates) >= NOTABLE_RATE
+        or (memory.peak_bytes or 0) >= NOTABLE_BYTES
+    )

@@ -3,9 +3,9 @@
 import posixpath
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 
-from hosttune.advice.measure.model import CONTAINER, REMAINDER, UNIT
+from hosttune.advice.measure.loads import short_jobs
+from hosttune.advice.measure.model import CONTAINER, UNIT, Owner
 from hosttune.errors import Incomplete
 from hosttune.layout.model import Layout
 from hosttune.machine import container_gpus, counters, libvirt, pci
@@ -15,13 +15,6 @@ from hosttune.machine.ports import Container, Machine
 from hosttune.machine.processes import cgroup_of
 from hosttune.tenants.globs import lanes_of_unit, lanes_of_vm
 from hosttune.tenants.matching import Matcher
-
-
-@dataclass(frozen=True)
-class Owner:
-    name: str
-    kind: str
-    lane: str | None
 
 
 class Owners:
@@ -82,7 +75,7 @@ class Owners:
         home = self._matcher.lane_by_parent(cgroup if is_folder else folder)
         lane = home.name if home else self._lane_by_unit(cgroup)
         if is_folder:
-            return Owner(f"short jobs in {name}" if cgroup else "kernel", REMAINDER, lane)
+            return short_jobs(cgroup, lane)
         if scope := counters.container_of(cgroup):
             return Owner(scope[1][:12], CONTAINER, lane)
         if "machine-qemu" in name and not home:

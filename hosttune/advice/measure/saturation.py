@@ -3,9 +3,8 @@
 import math
 from collections.abc import Sequence
 
-from hosttune.advice.measure.model import Edit, LaneUse, Measurement
+from hosttune.advice.measure.model import WAITS, Edit, LaneUse, Measurement
 from hosttune.advice.measure.resize import Resizer
-from hosttune.advice.measure.window import WAITS
 from hosttune.errors import listed
 
 SATURATED_SHARE = 0.9

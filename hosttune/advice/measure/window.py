@@ -6,15 +6,19 @@ from dataclasses import replace
 
 from hosttune.advice.measure.accounts import Account, Accounts, limited_to_cpus
 from hosttune.advice.measure.hardware import HardwareMeter
+from hosttune.advice.measure.load_window import LoadWindow, Totals
 from hosttune.advice.measure.model import (
     REMAINDER,
+    WAITS,
     LaneUse,
     Measurement,
+    Owner,
     Spinner,
     Spread,
     TenantUse,
+    has_load,
 )
-from hosttune.advice.measure.owners import Owner, Owners
+from hosttune.advice.measure.owners import Owners
 from hosttune.cpuset import EMPTY, CpuSet
 from hosttune.errors import Incomplete
 from hosttune.layout.model import Lane, Layout
@@ -29,9 +33,8 @@ from hosttune.topology import Topology
 LONGEST_SECONDS = 86400
 FEWEST_SAMPLES, MOST_SAMPLES = 10, 3600
 CGROUPS_A_SECOND = 60  # so that a crowded host costs no more to watch
-SLOW_EVERY = 5  # samples between readings of temperatures and of the GPUs' processes
+SLOW_EVERY = 5  # samples between readings of memory, disks, temperatures and GPUs' processes
 SPINS = 0.95
-WAITS = 0.10
 IDLE_CORES = 0.005  # shows as 0.00
 
 _HOST = ""  # the group of all CPUs; no lane has this name
@@ -57,6 +60,8 @@ class Window:
         groups = {_HOST: topology.online} | {lane.name: lane.cpus for lane in layout.lanes}
         self.hardware = HardwareMeter(machine, topology.policies, groups)
         self.accounts = Accounts(self._tree())
+        names = [lane.name for lane in layout.lanes]
+        self.loads = LoadWindow(machine, self.accounts.last, names, self.owners.owner)
         self._suspects: dict[str, Sequence[ThreadTime]] = {}
 
     def watch(self, seconds: int, progress: Callable[[float], bool]) -> None:
@@ -89,6 +94,9 @@ class Window:
         self.hardware.add(self.instruments.temperatures() if is_slow_turn else (), cards)
         self.owners.note_gpu_users(cards)
         self._note_new_cgroups(new - self._allowed.keys())
+        self.loads.notice(new)
+        if self.accounts.intervals % SLOW_EVERY == 0:
+            self.loads.sample(tree)
 
     def _note_new_cgroups(self, found: Collection[str]) -> None:
         self.owners.identify_containers(found)
@@ -96,6 +104,8 @@ class Window:
 
     def result(self) -> Measurement:
         hardware, accounts = self.hardware, self.accounts
+        if accounts.intervals % SLOW_EVERY:
+            self.loads.sample(accounts.last)
         spinners = [*self._spinners()]
         at_the_end = {c: cgroups.effective(self.machine.files, c, CPUS) for c in accounts.last}
         for cgroup, cpus in at_the_end.items():
@@ -105,7 +115,7 @@ class Window:
         for cgroup, account in accounts.by_cgroup.items():
             by_owner.setdefault(owner_of[cgroup], []).append(account)
         tenants = [self._tenant(owner, own, at_the_end) for owner, own in by_owner.items()]
-        tenants = [t for t in tenants if t.kind != REMAINDER or t.used.peak]
+        tenants = [t for t in tenants if t.kind != REMAINDER or t.used.peak or has_load(t)]
         return Measurement(
             seconds=hardware.seconds,
             samples=accounts.intervals,
@@ -119,6 +129,7 @@ class Window:
             spinners=spinners,
             notes=[*self._notes()],
             failures=self.owners.failures,
+            stalls=[*self.loads.stalls()],
         )
 
     def _tenant(
@@ -129,6 +140,8 @@ class Window:
         use = TenantUse(
             owner.name, owner.kind, owner.lane, cgroup or "/", used, None, None, None, None
         )
+        load, seconds = self.loads.tenants.get(owner, Totals()), self.hardware.seconds
+        use = replace(use, memory=load.memory(seconds), disk=load.disk(seconds))
         if owner.kind == REMAINDER:
             return use
         waits = [account.waited for account in own if account.waited is not None]
@@ -156,6 +169,8 @@ class Window:
         used = self._used(own, reach)
         waiting = self._share(waited) if has_pressure else None
         use = LaneUse(name, 0, EMPTY, Spread.of(used, hardware.spans), waiting, None, None)
+        load = self.loads.lanes[name]
+        use = replace(use, memory=load.memory(hardware.seconds), disk=load.disk(hardware.seconds))
         if not lane or not lane.cpus:
             return use
         busy = limited_to_cpus(hardware.busy[lane.name], hardware.spans, len(lane.cpus))

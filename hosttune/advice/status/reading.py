@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from hosttune.advice.status import cache, clocks, gpus, shield, targets, unassigned
+from hosttune.advice.status import cache, clocks, gpus, load, shield, targets, unassigned
 from hosttune.advice.status.parts import LaneStatus, StatusPart, described
 from hosttune.change import Tenant
 from hosttune.engine.survey import Survey
@@ -23,7 +23,15 @@ IN_PLACE, OUT_OF_PLACE, UNKNOWN = "in place", "out of place", "unknown"
 WAITING, RUNNING, STUCK, STOPPED = "waiting", "running", "stuck", "stopped"
 NOT_INSTALLED, NO_SYSTEMD = "not installed", "no systemd"
 
-PARTS = (clocks.status, described, unassigned.status, shield.status, cache.status, gpus.status)
+PARTS = (
+    clocks.status,
+    described,
+    unassigned.status,
+    shield.status,
+    cache.status,
+    gpus.status,
+    load.status,
+)
 _UNITS = ("hosttune.timer", "hosttune.service", "hosttune-daemon.service")
 
 

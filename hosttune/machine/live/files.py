@@ -16,6 +16,7 @@ from hosttune.records import parse_json
 LOCK_PATH = f"{RUN_FOLDER}/lock"
 LOCK_WAIT_SECONDS = 45
 
+_CHUNK_BYTES = 1 << 16
 _ACL, _SELINUX_LABEL = "system.posix_acl_access", "security.selinux"
 
 
@@ -24,11 +25,16 @@ class LiveFiles:
         self.root = root
 
     def read(self, path: str) -> str | None:
+        # Without a file object, which costs more than reading most of these files.
         try:
-            with open(self.root + path, "rb", buffering=0) as file:
-                return file.readall().decode(errors="replace")
+            descriptor = os.open(self.root + path, os.O_RDONLY)
+            try:
+                data = b"".join(iter(lambda: os.read(descriptor, _CHUNK_BYTES), b""))
+            finally:
+                os.close(descriptor)
         except OSError:
             return None
+        return data.decode(errors="replace")
 
     def list(self, folder: str) -> Sequence[str]:
         try:

@@ -36,22 +36,39 @@ class Journalctl:
         fix = "it needs systemd-journald, with a Storage= other than none"
         raise Incomplete("this host keeps no journal, and so no history", fix)
 
-    def require_time(self, since: str) -> None:
-        # journalctl reads its options in order, so this judges the time and does nothing else.
-        with suppress(OSError, subprocess.TimeoutExpired):  # `entries` reports these
-            words = [self.program, f"--since={since}", "--version"]
-            if subprocess.run(words, capture_output=True, timeout=SILENCE_SECONDS).returncode:
+    def require_times(self, since: str | None, until: str | None) -> None:
+        for option, text in {"--since": since, "--until": until}.items():
+            # journalctl reads its options in order, so this judges the time and does nothing else.
+            if text is not None and self._complaint(f"{option}={text}", "--version") is not None:
                 fix = "write it as for journalctl: yesterday, -2h, 22:00 or '2027-01-04 22:00'"
-                raise Refused(f"--since: {quoted(since)} is not a time", fix)
+                raise Refused(f"{option}: {quoted(text)} is not a time", fix)
+        if since is not None and until is not None:
+            words = [*self._scope(since, until), "--lines=0"]
+            if "must be before" in (self._complaint(*words) or ""):
+                what = f"--until {quoted(until)} is before --since {quoted(since)}"
+                raise Refused(
+                    what, "a time alone is today's, so write the earlier one with its date"
+                )
+
+    def _complaint(self, *words: str) -> str | None:
+        with suppress(OSError, subprocess.TimeoutExpired):  # `entries` reports these
+            ended = subprocess.run(
+                [self.program, *words], capture_output=True, timeout=SILENCE_SECONDS
+            )
+            if ended.returncode:
+                return ended.stderr.decode(errors="replace")
+        return None
+
+    def _scope(self, since: str | None, until: str | None) -> list[str]:
+        options = {"--root": self.root or None, "--since": since, "--until": until}
+        return [f"{option}={text}" for option, text in options.items() if text is not None]
 
     def entries(
-        self, matches: Sequence[str], fields: Iterable[str], since: str | None
+        self, matches: Sequence[str], fields: Iterable[str], since: str | None, until: str | None
     ) -> Generator[dict[str, str], None, None]:
         """The oldest first. Matches on one field are alternatives, as are groups with + between."""
         words = [self.program, "--system", "--quiet", "--no-pager", "--all", "--output=json"]
-        words += [f"--output-fields={','.join(fields)}"]
-        words += [f"--root={self.root}"] if self.root else []
-        words += [] if since is None else [f"--since={since}"]
+        words += [f"--output-fields={','.join(fields)}", *self._scope(since, until)]
         for line in _lines_of([*words, "--", *matches]):
             try:
                 entry = json.loads(line)

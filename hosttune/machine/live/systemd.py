@@ -118,6 +118,7 @@ def enter_slice(slice_name: str, pid: int, description: str) -> str:
         ("PIDs", "au", "1", str(pid)),
         ("Slice", "s", slice_name),
         ("Description", "s", description),
+        ("IOAccounting", "b", "true"),  # or the kernel counts no disk rates for the job
         ("CollectMode", "s", "inactive-or-failed"),
     )
     words = [word for setting in settings for word in setting]
