@@ -7,6 +7,10 @@ HOST_FOLDERS = (
     *("/sys/", "/run/", "/var/run/", "/var/lib/hosttune", "/var/log/journal"),
     *("/etc/hosttune", "/etc/systemd"),
 )
+FILE_EVENTS = (
+    *("open", "os.listdir", "os.scandir", "os.mkdir", "os.remove", "os.rename"),
+    "sqlite3.connect",
+)
 HOST_PROGRAMS = (
     "systemctl",
     "busctl",
@@ -23,7 +27,7 @@ class ReachedLiveHost(BaseException):
 
 
 def keep_off_the_host(event, arguments):
-    if event in ("open", "os.listdir", "os.scandir", "os.mkdir", "os.remove", "os.rename"):
+    if event in FILE_EVENTS:
         path = arguments[0]
         forbidden = not isinstance(path, int | None) and os.fsdecode(path).startswith(HOST_FOLDERS)
     elif event in ("socket.connect", "socket.sendto"):
@@ -33,6 +37,7 @@ def keep_off_the_host(event, arguments):
     elif event in ("subprocess.Popen", "os.exec", "os.posix_spawn"):
         words = [os.path.basename(os.fsdecode(word)) for word in arguments[1]]
         is_live = "hosttune" in words and not {"--machine", "--help", "lint", "demo"} & {*words}
+        is_live |= "week_child.py" in words and arguments[1][-1].startswith(HOST_FOLDERS)
         forbidden = words[0] in HOST_PROGRAMS or is_live
     else:
         return

@@ -7,6 +7,7 @@ import threading
 import time
 from pathlib import Path
 
+from hosttune.engine.journal_fields import to_fields
 from hosttune.machine.live.configs import LiveConfigs
 from hosttune.machine.live.journal import LiveJournal
 from hosttune.machine.live.journalctl import ON_DISK, Journalctl
@@ -15,9 +16,13 @@ from hosttune.machine.live.journalctl import ON_DISK, Journalctl
 READER = """#!{python} -IS
 import json, sys
 options = dict(word.partition("=")[::2] for word in sys.argv[1:])
-if not options.get("--since", "@").startswith("@"):
+since, until = options.get("--since", "@0"), options.get("--until", "@inf")
+if since[:1] + until[:1] != "@@":
     sys.exit("Failed to parse timestamp")
-if "--version" in options:
+since, until = float(since[1:]) * 1e6, float(until[1:]) * 1e6
+if since > until and "--version" not in options:
+    sys.exit("--since= must be before --until=.")
+if "--version" in options or "--lines" in options:
     sys.exit()
 groups = [{{}}]
 for name, _, value in (match.partition("=") for match in sys.argv[sys.argv.index("--") + 1 :]):
@@ -25,9 +30,10 @@ for name, _, value in (match.partition("=") for match in sys.argv[sys.argv.index
 for entry in map(json.loads, open(options["--root"] + "/entries")):
     if entry is None:
         sys.exit("Bad message")
-    is_recent = int(entry["__REALTIME_TIMESTAMP"]) >= float(options.get("--since", "@0")[1:]) * 1e6
+    is_recent = since <= int(entry["__REALTIME_TIMESTAMP"]) <= until
     if is_recent and any(all(entry.get(name) in g[name] for name in g) for g in groups):
-        shown = ["__REALTIME_TIMESTAMP", *options["--output-fields"].split(",")]
+        shown = ["__REALTIME_TIMESTAMP", "__MONOTONIC_TIMESTAMP", "_BOOT_ID"]
+        shown += options["--output-fields"].split(",")
         plain = lambda text: text if text.isprintable() else list(text.encode())
         print(json.dumps({{name: plain(entry[name]) for name in shown if name in entry}}))
 """
@@ -60,6 +66,22 @@ class Journal:
     def journalctl(self):
         (self.root / "entries").write_text("".join(f"{json.dumps(e)}\n" for e in self.entries))
         return Journalctl(str(self.root), str(self.root / "reader"))
+
+    def add(self, seconds, event):
+        stamp = {"__REALTIME_TIMESTAMP": f"{seconds * 1e6:.0f}"}
+        self.entries.append(to_fields(event) | {"_UID": "0", "_TRANSPORT": "journal"} | stamp)
+
+    def start(self, seconds, boot_id, uptime=4, transport="driver"):
+        """What journald logs as it starts."""
+        self.entries.append(
+            {
+                "MESSAGE_ID": "f77379a8490b408bbe5f6940505a777b",
+                "_TRANSPORT": transport,
+                "_BOOT_ID": boot_id,
+                "__REALTIME_TIMESTAMP": f"{seconds * 1e6:.0f}",
+                "__MONOTONIC_TIMESTAMP": f"{uptime * 1e6:.0f}",
+            }
+        )
 
     def __enter__(self):
         """Takes entries for as long as the block lasts. Outside one, it is stuck."""

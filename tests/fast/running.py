@@ -2,6 +2,7 @@
 
 import json
 import os
+from collections import Counter
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 from importlib import import_module
@@ -16,6 +17,7 @@ from hosttune.machine.sysfs import CPUFREQ, read_topology
 from tests.fast.box import REFERENCE, cli
 
 WRAP_JOULES = 700
+EVENTS = "low 0\nhigh 0\nmax {}\noom {}\noom_kill {}\noom_group_kill 0\n"
 
 
 @dataclass
@@ -31,6 +33,22 @@ class Load:
     end: float = float("inf")
     threads: tuple = ()  # the share of a core that each of its threads takes
     command: str = "python3 serve.py --api-key secret"
+
+
+@dataclass
+class Strain:
+    """What a cgroup asks of memory and disks from `start` until `end`. Rates are in MB/s."""
+
+    cgroup: str
+    start: float = 0.0
+    end: float = float("inf")
+    memory: int = 0  # in MiB
+    memory_waiting: float = 0.0
+    disk_waiting: float = 0.0
+    reads: float = 0.0
+    writes: float = 0.0
+    devices: tuple = ("259:0",)  # none where the io controller is off
+    ceiling: int = 0  # in MiB, which it keeps hitting
 
 
 @dataclass
@@ -52,6 +70,7 @@ class Running(RecordedMachine):
         self.config_path = folder / "hosttune.yaml"
         self.config_path.write_text(config)
         self.loads, self.totals, self.alarms = [], {}, []
+        self.strains, self.strained = [], {}
         self.busy = dict.fromkeys(self.topology.online, 0.0)
         self.joules = [0.0, 0.0]  # by socket
         self.has_pressure = self.has_energy = True
@@ -86,6 +105,19 @@ class Running(RecordedMachine):
         self.loads.append(Load(known.get(name, name), *values, **named))
         return len(self.loads)  # its pid
 
+    def strain(self, name, **named):
+        """It also needs a load, which makes its cgroup."""
+        known = {item.name: container_cgroup(item) for item in self.recording().containers or ()}
+        self.strains.append(Strain(known.get(name, name), **named))
+        return self.strains[-1].cgroup
+
+    def kill(self, cgroup, at=None):
+        """For lack of memory: at the ceiling of the cgroup `at`, or else on the whole host."""
+        self._count(cgroup, oom_kill=1)
+        if at:
+            self._count(at, max=1, oom=1)
+            self.files.put(f"{cgroups.ROOT}{at}/memory.events.local", EVENTS.format(1, 1, 0))
+
     def after(self, seconds, action):
         self.alarms.append((self.time + seconds, action))
 
@@ -116,6 +148,7 @@ class Running(RecordedMachine):
             if self.has_pressure:
                 pressure = f"some avg10=0.00 total={waited * 1e6:.0f}\nfull avg10=0.00 total=0\n"
                 self.files.put(f"{cgroups.ROOT}{cgroup}/cpu.pressure", pressure)
+        self._advance_strains(before)
         rows = [
             f"cpu{cpu} {busy * 100:.0f} 0 0 {(1e6 + self.time - busy) * 100:.0f} 9 0 0 0"
             for cpu, busy in self.busy.items()
@@ -156,6 +189,40 @@ class Running(RecordedMachine):
         if self.time >= load.end:
             del self.totals[load.cgroup]
             self.files.texts.pop(f"{cgroups.ROOT}{load.cgroup}/cpu.stat", None)
+
+    def _count(self, cgroup, **amounts):
+        for group in (cgroup, *cgroups.ancestors(cgroup)):
+            self.strained.setdefault(group, Counter()).update(amounts)
+
+    def _advance_strains(self, before):
+        held = Counter()
+        for each in self.strains:
+            span, folder = min(self.time, each.end) - max(before, each.start), each.cgroup
+            span, is_on = max(0, span), each.start <= self.time <= each.end
+            amounts = {"memory": span * each.memory_waiting, "io": span * each.disk_waiting}
+            for number in each.devices:
+                amounts |= {f"{number} r": span * each.reads, f"{number} w": span * each.writes}
+            self._count(folder, **amounts, max=bool(span and each.ceiling))
+            held.update(dict.fromkeys((folder, *cgroups.ancestors(folder)), each.memory * is_on))
+            if each.ceiling:
+                self.files.put(f"{cgroups.ROOT}{folder}/memory.max", f"{each.ceiling << 20}\n")
+                self.files.put(
+                    f"{cgroups.ROOT}{folder}/memory.events.local", EVENTS.format(1, 0, 0)
+                )
+        for cgroup, total in self.strained.items():
+            texts = {
+                "memory.current": f"{held[cgroup] << 20}\n",
+                "memory.events": EVENTS.format(total["max"], total["oom"], total["oom_kill"]),
+            }
+            for name in ("memory", "io") if self.has_pressure else ():
+                texts[f"{name}.pressure"] = f"some avg10=0.00 total={total[name] * 1e6:.0f}\n"
+            if numbers := [key.removesuffix(" r") for key in total if key.endswith(" r")]:
+                texts["io.stat"] = "".join(
+                    f"{n} rbytes={total[f'{n} r'] * 1e6:.0f} wbytes={total[f'{n} w'] * 1e6:.0f}\n"
+                    for n in numbers
+                )
+            for name, text in texts.items():
+                self.files.put(f"{cgroups.ROOT}{cgroup}/{name}", text)
 
     # The instruments.
 

@@ -212,12 +212,43 @@ def test_the_filters_narrow_it_together(host):
     assert found("--lane", "ci") == {("ci", "config"), ("ci", "drift")}
     assert found("--lane", " CI, gone", "--cause", "Drift", "--cause", "new") == {("ci", "drift")}
     assert found("--lane", "c") == found("--lane", "+") == set()
+    assert found("--until", between) == {
+        ("ci", "config"),
+        ("protected", "config"),
+        (None, "config"),
+    }
+    assert found("--since", between, "--kind", "frequency") == {("ci", "drift")}
+    assert found("--since", between, "--tenant", "web, prod-api-*") == {("protected", "drift")}
+    assert found("--tenant", "prod-api") == found("--tenant", "sglang", "--kind", "gpus") == set()
+
+
+def test_each_boot_is_one_line_before_its_changes(host):
+    journal = host.journal
+    journal.start(90_000, "old", uptime=80_000)  # a restart of journald
+    journal.start(100_004, "first", uptime=4)
+    journal.start(100_009, "first", uptime=9)  # again, after the initrd
+    journal.start(100_500, "forged", transport="journal")
+    journal.start(200_700, "second", uptime=700)
+    host.run("pause", "1h")
+    *boots, paused = host.lines("--kind", "gpus")
+    assert (boots, paused.startswith("paused")) == (["the host booted"] * 2, True)
+    assert host.json("history")["boots"] == [
+        {"time": 100_000, "id": "first"},
+        {"time": 200_000, "id": "second"},
+    ]
+    assert host.json("history", "--until", "@150000")["boots"] == [{"time": 100_000, "id": "first"}]
+    assert host.lines("--cause", "drift") == []
 
 
 @pytest.mark.parametrize(
     ("options", "says"),
     [
         (["--since", "teatime"], "'teatime' is not a time"),
+        (["--until", "teatime"], "--until: 'teatime' is not a time"),
+        (["--since", "@9", "--until", "@5"], "--until '@5' is before --since '@9'"),
+        (["--kind", "containres"], "did you mean containers?"),
+        (["--tenant", " ,"], "names no tenant"),
+        (["--configs", "--until", "@5"], "each stand alone"),
         (["--since", ""], "'' is not a time"),
         (["--cause", "drfit"], "did you mean drift?"),
         (["--lane", ","], "names no lane"),

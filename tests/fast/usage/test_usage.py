@@ -13,15 +13,24 @@ from hosttune.data.workstation import container, workstation
 from hosttune.errors import Incomplete
 from hosttune.machine import cgroups, pci
 from hosttune.machine.instruments import GpuUsage
+from hosttune.machine.live.week_writer import WeekWriter
 from hosttune.machine.ports import CPUS
 from hosttune.passes.metrics import METRICS_PATH, SAMPLE_PATH
-from hosttune.usage import Usage, sampler
+from hosttune.usage import Usage, sampler, week
+from hosttune.usage.week import in_background
 from tests.fast.box import REFERENCE, ROOT
 from tests.fast.running import Running
 
 PROTECTED, CI = "0-3,16-19", "4-15,20-31"
 CI_SLICE = "/hosttune.slice/hosttune-ci.slice"
 WITH_METRICS = REFERENCE.replace("version: 1", "version: 1\nmetrics: true")
+WITH_NEITHER = REFERENCE.replace("version: 1", "version: 1\nremember_usage: false")
+
+
+def run_to_its_end(task):
+    thread = in_background(task)
+    thread.join()
+    return thread
 
 
 class Host(Running):
@@ -32,6 +41,8 @@ class Host(Running):
         self.stack, self.log, self.gpu_looks = stack, [], 0
         monkeypatch.setattr(sampler, "Sensors", lambda _: self)
         monkeypatch.setattr(sampler, "repeat", self.repeat)
+        self.writer = WeekWriter(str(folder / "usage.db"))
+        monkeypatch.setattr(week, "in_background", run_to_its_end)
 
     def repeat(self, task, stopped):
         if not stopped.is_set():
@@ -50,7 +61,7 @@ class Host(Running):
     def start_daemon(self):
         self.sleep(0)
         self.daemon = Daemon(self, str(self.config_path), lambda _, ln: self.log.append(ln), id)
-        self.stack.enter_context(Usage.beside(self.daemon))
+        self.stack.enter_context(Usage.beside(self.daemon, self.writer))
         return self.run_daemon()
 
     def run_daemon(self):
@@ -193,7 +204,7 @@ def test_a_daemon_that_stops_leaves_only_the_time_of_its_last_sample(host):
 
 def test_the_sampler_follows_the_key_and_the_lanes(host):
     host.load("sglang", 1, PROTECTED)
-    host.config_path.write_text(REFERENCE)
+    host.config_path.write_text(WITH_NEITHER)
     assert host.start_daemon() == {} and host.gpu_looks == 0
 
     host.config_path.write_text(WITH_METRICS)
@@ -203,7 +214,7 @@ def test_the_sampler_follows_the_key_and_the_lanes(host):
     host.config_path.write_text(WITH_METRICS.replace("  protected:", "  web:"))
     assert {key[1] for key in host.period() if key[0] == "lane_cpu_seconds_total"} == {"web", "ci"}
 
-    host.config_path.write_text(REFERENCE)
+    host.config_path.write_text(WITH_NEITHER)
     assert host.period() == {} and host.files.read(SAMPLE_PATH) is None
     looks = host.gpu_looks
     host.wait(120)
@@ -214,7 +225,7 @@ def test_a_daemon_without_metrics_imports_no_heavy_library():
     script = "import sys, hosttune.cli.daemon; print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", script], text=True, cwd=ROOT).split()
     assert "hosttune.usage" in modules
-    assert not {"prometheus_client", "psutil", "rich"} & {*modules}
+    assert not {"prometheus_client", "psutil", "rich", "sqlite3", "statistics"} & {*modules}
 
 
 def test_a_sleeping_card_is_not_asked_and_has_no_figures(host):
