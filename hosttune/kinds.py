@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 FREQUENCY, CONTAINERS, UNITS, GPUS = "frequency", "containers", "units", "gpus"
-VMS, SHIELD, MEMORY, CACHE = "vms", "shield", "memory", "cache"
+VMS, SHIELD, MEMORY, DISKS, CACHE = "vms", "shield", "memory", "disks", "cache"
 
 
 @dataclass(frozen=True)
@@ -17,6 +17,7 @@ class Kind:
     in_every_lane: bool = False  # every lane has a slice, so every lane names such a kind
     # It works around the tenants, so it runs when they change or are released.
     follows_tenants: bool = False
+    limits_tenants: bool = False  # a new tenant needs it too
     outlasts_reboot: bool = False
     has_events: bool = False  # the daemon hears of new targets, and passes over just those
     has_births: bool = False  # the daemon passes over it when a cgroup appears
@@ -36,9 +37,10 @@ TABLE = {
     UNITS: Kind("cpusets", turn=2, places_tenants=True, in_every_lane=True, has_births=True),
     VMS: Kind("cpusets", turn=4, places_tenants=True, has_births=True),
     SHIELD: Kind("shield", turn=5, follows_tenants=True, has_births=True),
-    MEMORY: Kind("memory", turn=6),
-    CACHE: Kind("cache", turn=8),
-    GPUS: Kind("gpus", turn=7, needs_lanes=False, is_slow=True),
+    MEMORY: Kind("memory", turn=6, limits_tenants=True),
+    DISKS: Kind("disks", turn=7, limits_tenants=True),
+    CACHE: Kind("cache", turn=9),
+    GPUS: Kind("gpus", turn=8, needs_lanes=False, is_slow=True),
 }
 
 KINDS = tuple(TABLE)
@@ -47,6 +49,7 @@ LANE_KINDS = frozenset(name for name, kind in TABLE.items() if kind.needs_lanes)
 TENANT_KINDS = frozenset(name for name, kind in TABLE.items() if kind.places_tenants)
 IMPLIED_KINDS = frozenset(name for name, kind in TABLE.items() if kind.in_every_lane)
 FOLLOWING_KINDS = frozenset(name for name, kind in TABLE.items() if kind.follows_tenants)
+LIMITING_KINDS = frozenset(name for name, kind in TABLE.items() if kind.limits_tenants)
 BIRTH_KINDS = frozenset(name for name, kind in TABLE.items() if kind.has_births)
 EVENT_KINDS = frozenset(name for name, kind in TABLE.items() if kind.has_events)
 SLOW_KINDS = frozenset(name for name, kind in TABLE.items() if kind.is_slow)

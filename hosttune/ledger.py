@@ -76,6 +76,7 @@ class Entry:
     undone_at: float = 0.0
     parent: str = ""  # the slice in which a container starts, unless that is the usual one
     before_heat: str = ""  # where only heat sets this, the value that returns once it is cool
+    tenant: str = ""  # such as "container web", where the key names only its cgroup or its scope
 
 
 @dataclass(frozen=True)
@@ -133,6 +134,7 @@ class Header:
     forgot_found: bool = False  # a loss took the values that were found, and no revert has said so
     profiles: tuple[str, ...] = ()
     profiles_on: tuple[str, ...] = ()
+    kills_read_at: float = 0.0  # the kernel's log has told of every kill up to then
 
 
 class Ledger:
@@ -152,6 +154,8 @@ class Ledger:
         self.figures: dict[str, Figures] = {}  # by kind
         self.targets: Figures = {}  # the targets that are in force, and the caps chosen for them
         self.drifts: dict[str, dict[str, int]] = {}  # kind -> lane -> count
+        self.kills: dict[str, int] = {}  # by lane
+        self.kill_counters: dict[str, int] = {}  # by cgroup, what the kernel had counted last time
         self.last_drift = Drift()
         self.rivals: dict[Key, Actor] = {}  # who was last seen to undo each setting
         self.damage: list[str] = []  # what was wrong with the parts that were dropped on reading
@@ -174,6 +178,7 @@ class Ledger:
             self.lifted = {k: e for k, e in self.lifted.items() if e.boot in ("", boot)}
             self.cooling = {}
             self.gpu_nodes = {}
+            self.kill_counters = {}
             lasting = {kind for kind, row in TABLE.items() if row.outlasts_reboot}
             self.applied = {kind: d for kind, d in self.applied.items() if kind in lasting}
 
@@ -198,6 +203,8 @@ class Ledger:
             },
             "figures": self.figures,
             "targets": self.targets,
+            "kills": self.kills,
+            "kill_counters": self.kill_counters,
             "lifted": _entries_json(self.lifted),
             "cooling": _entries_json(self.cooling),
             "rules": {
@@ -252,6 +259,8 @@ class Ledger:
         ledger.figures = table("figures", _figures)
         ledger.targets = whole("targets", _figures, {})
         ledger.drifts = table("drifts", _counts)
+        ledger.kills = whole("kills", _counts, {})
+        ledger.kill_counters = whole("kill_counters", _counts, {})
         ledger.last_drift = whole("last_drift", partial(from_json, Drift), Drift())
         if rivals := table("rivals", partial(_record, Actor)):
             ledger.rivals = {k: by for k in ledger.entries if (by := rivals.get("/".join(k)))}

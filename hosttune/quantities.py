@@ -113,6 +113,10 @@ def format_rate(rate: int) -> str:
     return f"{rate / 1e9:.3f}".rstrip("0").rstrip(".") + " GB/s"
 
 
+def format_disk_rate(rate: int) -> str:
+    return f"{rate / 1e6:.2f}".rstrip("0").rstrip(".") + " MB/s"
+
+
 def format_duration(seconds: float) -> str:
     seconds = max(0, round(seconds))
     if seconds < 120:

@@ -14,8 +14,14 @@ def rules_of(definition: str) -> dict[str, Any]:
     return rules
 
 
+def settings_in(key: str, rule: Any) -> list[str]:
+    """Each part of a mapping is a setting of its own, such as `disk_max.read`."""
+    return [f"{key}.{part}" for part in rule.get("properties", ())] or [key]
+
+
 KIND_OF: dict[str, str] = {
-    key: rule["x-kind"]
+    setting: rule["x-kind"]
     for key, rule in (rules_of("lane") | rules_of("gpu")).items()
     if "x-kind" in rule
+    for setting in settings_in(key, rule)
 }

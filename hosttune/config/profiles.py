@@ -57,7 +57,7 @@ def _lane_wants(reader: Reader, node: Node) -> Wants:
     if node.value == {}:
         reader.refuse(node.place, "nothing is set for this lane", f"add, say, {allowed[0]}")
     for key in (node.fields.keys() & rules).difference(allowed):
-        what = "a profile sets only clocks and watts"
+        what = "a profile sets only clocks, watts and disk rates"
         reader.refuse(node.keys[key], what, f"the keys here are {', '.join(allowed)}")
     return reader.wants(node.fields, {key: rules[key] for key in allowed})
 

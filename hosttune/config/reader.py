@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Mapping
 from typing import Any, TypeVar
 
-from hosttune.config import values
+from hosttune.config import keys, values
 from hosttune.config.document import Node
 from hosttune.config.model import Want
 from hosttune.errors import BadValue, Place, Problem, did_you_mean, listed, quoted
@@ -17,12 +17,30 @@ class Reader:
 
     def wants(self, fields: Mapping[str, Node], rules: Mapping[str, Any]) -> dict[str, Want]:
         """The keys that are settings. Each one's rule in the schema names its parser."""
-        wants = {}
+        wants: dict[str, Want] = {}
         for key, node in fields.items():
-            if "x-read" in (rule := rules.get(key, {})):
+            if "x-read" not in (rule := rules.get(key, {})):
+                continue
+            if "properties" in rule:
+                wants |= self._parts(key, node, rule)
+            else:
                 read = self.texts if rule["type"] == "array" else self.value
                 wants[key] = Want(read(node, getattr(values, rule["x-read"])), node.place)
         return wants
+
+    def _parts(self, key: str, node: Node, rule: Any) -> dict[str, Want]:
+        """`none` stands for `none` in every part."""
+        if (node.text or "").lower() == values.NONE:
+            return dict.fromkeys(keys.settings_in(key, rule), Want(None, node.place))
+        if node.text is not None or node.value == {}:
+            example = ", ".join(f"{part}: {text}" for part, text in rule["examples"][0].items())
+            what = f"this names neither {' nor '.join(rule['properties'])}"
+            self.refuse(node.place, what, f"write, say, {{{example}}}, or none")
+        return {
+            f"{key}.{name}": Want(self.value(part, getattr(values, rule["x-read"])), part.place)
+            for name, part in node.fields.items()
+            if name in rule["properties"]
+        }
 
     def each(self, node: Node | None, build: Callable[[Node], Value | None]) -> dict[Value, Place]:
         built = ((build(item), item.place) for item in (node.items if node else []))

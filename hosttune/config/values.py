@@ -16,6 +16,7 @@ LOWEST_CELSIUS, HIGHEST_CELSIUS = 10, 125
 HIGHEST_WATTS = 100_000
 SMALLEST_BYTES, LARGEST_BYTES = 16 << 20, 512 << 40
 SLOWEST_RATE, FASTEST_RATE = 125 * 10**6, 10**13
+SLOWEST_DISK_RATE, FASTEST_DISK_RATE = 10**6, 10**12
 # The kernel rounds a ceiling down to whole pages, and no page is larger than this.
 _PAGE_BYTES = 1 << 16
 
@@ -113,6 +114,16 @@ def memory_size(text: str) -> int | None:
         what = f"{quoted(text)} is not between 16 MiB and 512 TiB"
         raise BadValue(what, "check the number and its unit")
     return size - size % _PAGE_BYTES
+
+
+def disk_rate(text: str) -> int | None:
+    if text.lower() == NONE:
+        return None
+    rate = parse_rate(text, "write bytes a second, such as 200 MB/s, or none")
+    if not SLOWEST_DISK_RATE <= rate <= FASTEST_DISK_RATE:
+        what = f"{quoted(text)} is not between 1 MB/s and 1 TB/s"
+        raise BadValue(what, "check the number and its unit")
+    return rate
 
 
 def share(text: str) -> int | None:

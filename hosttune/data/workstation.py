@@ -71,6 +71,7 @@ def _files() -> dict[str, object]:
         "/sys/class/hwmon/hwmon0/name": "k10temp",
         "/sys/class/hwmon/hwmon0/temp1_input": 60_000,
         "/sys/class/powercap/intel-rapl:0/name": "package-0",
+        "/sys/block/nvme0n1/dev": "259:0",
     }
     for address in CARDS:
         device = {"vendor": "0x10de", "class": "0x030000", "numa_node": -1}

@@ -18,6 +18,11 @@ def record_act(
     _record(machine, log, level, text, Event(text, cause=cause))
 
 
+def record_event(machine: Machine, log: Log, level: Level, event: Event) -> None:
+    """Logs what has happened to a tenant, such as a kill, and puts it in the history."""
+    _record(machine, log, level, event.text, event)
+
+
 def record_changes(
     machine: Machine, log: Log, level: Level, text: str, lines: Sequence[Line], results: Results
 ) -> None:

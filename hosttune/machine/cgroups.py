@@ -121,10 +121,3 @@ def containers_in(files: Files, slice_name: str, prefix: str) -> Iterator[str]:
             yield from containers_in(files, name, prefix)
         elif name.startswith(prefix) and name.endswith(".scope") and "-conmon-" not in name:
             yield name.removeprefix(prefix).removesuffix(".scope")
-
-
-def memory_paths(slice_name: str) -> list[str]:
-    """Of its ceiling, its use, and what that is made of."""
-    return [
-        f"{ROOT}{slice_cgroup(slice_name)}/memory.{name}" for name in ("max", "current", "stat")
-    ]

@@ -12,6 +12,10 @@ def total_bytes(files: Files) -> int:
     return _bytes(files, "MemTotal") or 0
 
 
+def swap_bytes(files: Files) -> int:
+    return _bytes(files, "SwapTotal") or 0
+
+
 def available_bytes(files: Files) -> int | None:
     """None where it is not known, since a full host really has 0."""
     return _bytes(files, "MemAvailable")

@@ -1,6 +1,5 @@
 """What a unit's own files give it, apart from what `systemctl set-property --runtime` has set."""
 
-import mmap
 import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -8,10 +7,11 @@ from contextlib import suppress
 
 from hosttune.cpuset import EMPTY, CpuSet
 from hosttune.errors import BadValue
-from hosttune.machine.ports import CPUS, MEMORY_LIMIT, MEMORY_NODES, TextFiles
+from hosttune.machine import limits
+from hosttune.machine.ports import CPUS, MEMORY_NODES, UNLIMITED, TextFiles
 from hosttune.machine.unit_sources import RUNTIME_CONTROL, UnitSources, parse
 
-PROPERTIES = {CPUS: "AllowedCPUs", MEMORY_NODES: "AllowedMemoryNodes", MEMORY_LIMIT: "MemoryMax"}
+PROPERTIES = {CPUS: "AllowedCPUs", MEMORY_NODES: "AllowedMemoryNodes", **limits.PROPERTIES}
 
 _SECTION = re.compile(r"^[ \t]*\[(.*)\][ \t\r]*$", re.MULTILINE)
 _SIZE = re.compile(r"(\d{1,18}(?:\.\d{1,18})?) ?([BKMGTPE%]?)")
@@ -29,6 +29,11 @@ def runtime_drop_ins(unit: str, setting: str) -> list[str]:
 def section_of(unit: str) -> str:
     """The section of a unit's file in which systemd heeds these keys, such as [Service]."""
     return unit.rpartition(".")[2].capitalize()
+
+
+def runtime_drop_in(unit: str, setting: str, value: str) -> str:
+    heading = f"# Made by systemctl set-property\n[{section_of(unit)}]"
+    return f"{heading}\n{PROPERTIES[setting]}={value}\n"
 
 
 class _WithoutOverrides:
@@ -54,13 +59,19 @@ class OwnFiles:
     def pin(self, unit: str, setting: str) -> CpuSet:
         return _added_up(self._own_values(unit, setting))
 
-    def memory_max(self, unit: str, host_memory: int) -> int:
-        """In bytes. 0 is no ceiling."""
-        *_, last = "", *self._own_values(unit, MEMORY_LIMIT)
-        if not (match := _SIZE.fullmatch(last)):
-            return 0
-        factor = host_memory / 100 if match[2] == "%" else 1024 ** "BKMGTPE".index(match[2] or "B")
-        return int(float(match[1]) * factor) // mmap.PAGESIZE * mmap.PAGESIZE
+    def size(self, unit: str, setting: str, host_memory: int) -> int:
+        """In bytes."""
+        return _last_size(self._own_values(unit, setting), setting, host_memory)
+
+    def stored_size(self, unit: str, setting: str, host_memory: int) -> int:
+        """With the runtime drop-in. For a transient unit, that is all that systemd stores."""
+        values = self._runtime_values(unit, setting) or self._own_values(unit, setting)
+        return _last_size(values, setting, host_memory)
+
+    def limits_disks(self, unit: str) -> bool:
+        texts = filter(None, self._own_texts(unit))
+        lines = (line for text in texts if "IO" in text for line in parse("", text))
+        return any(line.key in limits.IO_PROPERTIES and line.value for line in lines)
 
     def override(self, unit: str, setting: str) -> CpuSet | None:
         """The pin in the runtime drop-in. None if there is none, and so the own files count."""
@@ -89,6 +100,14 @@ class OwnFiles:
                 texts[f"/etc/systemd/system/{unit}"] = f"[{section_of(unit)}]\n{lines}"
         return texts
 
+    def record_overrides(self, unit: str, settings: Iterable[str]) -> dict[str, str]:
+        """For a recording: the runtime drop-ins of a transient unit."""
+        return {
+            runtime_drop_ins(unit, setting)[1]: runtime_drop_in(unit, setting, values[-1])
+            for setting in settings
+            if (values := self._runtime_values(unit, setting))
+        }
+
     def _runtime_values(self, unit: str, setting: str) -> list[str]:
         texts = filter(None, map(self.files.read, runtime_drop_ins(unit, setting)))
         # A link to a hidden drop-in reads as that file, and lacks the heading that systemd writes.
@@ -113,6 +132,14 @@ def _values(unit: str, setting: str, text: str) -> Iterator[str]:
         for line in parse("", body) if section == section_of(unit) else ():
             if line.key == key:
                 yield re.sub("%[iI]", lambda _: instance, line.value)
+
+
+def _last_size(values: Iterable[str], setting: str, host_memory: int) -> int:
+    *_, last = "", *values
+    if not (match := _SIZE.fullmatch(last)):
+        return UNLIMITED if last == "infinity" else limits.UNSET[setting]
+    factor = host_memory / 100 if match[2] == "%" else 1024 ** "BKMGTPE".index(match[2] or "B")
+    return limits.whole_pages(int(float(match[1]) * factor))
 
 
 def _added_up(values: Iterable[str]) -> CpuSet:

@@ -8,6 +8,7 @@ from typing import NamedTuple, Protocol
 from hosttune.cpuset import EMPTY, CpuSet
 from hosttune.errors import Incomplete
 from hosttune.ledger import Actor
+from hosttune.records import LARGEST_NUMBER
 from hosttune.topology import Card
 
 STATE_FOLDER = "/var/lib/hosttune"
@@ -19,7 +20,9 @@ TARGETS_PATH = f"{RUN_FOLDER}/targets.json"
 BOOT_ID_PATH = "/proc/sys/kernel/random/boot_id"
 
 CPUS, MEMORY_NODES = "cpus", "memory_nodes"
-MEMORY_LIMIT = "memory_max"
+MEMORY_LIMIT, SWAP_LIMIT, MEMORY_RESERVED = "memory_max", "swap_max", "memory_reserved"
+READ_LIMIT, WRITE_LIMIT = "disk_max.read", "disk_max.write"
+UNLIMITED = LARGEST_NUMBER  # as a size or a rate
 POWER_LIMIT, PERSISTENCE = "power_limit", "persistence"
 MAX_CLOCK = "max_clock"
 
@@ -61,6 +64,9 @@ class Unit:
     slice: str = ""  # where a service will start; empty while it is running
     memory_max: int = 0  # in bytes; 0 is no ceiling
     numa_mask: CpuSet = EMPTY  # the nodes to which its own NUMAPolicy= ties its memory
+    swap_max: int = UNLIMITED
+    memory_reserved: int = 0
+    disk_limits: tuple[str, ...] = ()  # such as IOReadBandwidthMax=/dev/block/8:0 1000000
 
 
 class Write(NamedTuple):
@@ -112,8 +118,11 @@ class Units(Protocol):
 
     def pin(self, name: str, setting: str, value: CpuSet) -> None: ...
 
-    def limit_memory(self, name: str, size: int) -> None:
-        """A size of 0 lifts the ceiling."""
+    def limit_memory(self, name: str, sizes: Mapping[str, int]) -> None:
+        """By setting, in bytes."""
+
+    def limit_disks(self, name: str, setting: str, rates: Mapping[str, int]) -> None:
+        """By a disk's number, such as 8:0. The other disks keep their limits."""
 
     def drop_override(self, name: str, setting: str) -> None:
         """Lets the unit's own files count again at the next reload. What is stored stays."""
@@ -218,6 +227,9 @@ class Journal(Protocol):
 
     def send(self, fields: Mapping[str, str]) -> bool:
         """False if the entry is lost. A journal that stops taking entries raises, but only once."""
+
+    def kernel_log(self) -> Sequence[tuple[float, str]]:
+        """The kernel's latest lines, each with its time. The oldest come first."""
 
 
 class Configs(Protocol):

@@ -8,13 +8,17 @@ from hosttune.config.values import is_guests_scope
 from hosttune.errors import Incomplete
 from hosttune.machine import (
     cgroups,
+    counters,
     cpufreq,
+    disks,
     docker_parents,
     hwmon_gpus,
     kernel_work,
     kubelet,
     libvirt,
+    limits,
     meminfo,
+    mounts,
     pci,
     resctrl,
     sensors,
@@ -115,10 +119,11 @@ def record_machine(
         gpus=section("gpus", lambda: _nvidia_cards(machine)),
     )
     offered = (machine.files.read(cgroups.CONTROLLERS) or "").split()
-    used = [name for name in ("cpuset", "memory") if name in offered]
+    used = [name for name in ("cpuset", "io", "memory") if name in offered]
     recording.files[cgroups.CONTROLLERS] = f"{' '.join(used)}\n" if used else ""
     recording.files.update(_read_all(machine.files, _state_paths(recording)))
     recording.files.update(_running_state(machine.files))
+    recording.files.update(_limits(machine.files, ""))
     for name in cgroups.lane_slices(machine.files):
         if cgroups.populated(machine.files, cgroup := cgroups.slice_cgroup(name)):
             recording.files[f"{cgroups.ROOT}{cgroup}/cgroup.events"] = "populated 1\n"
@@ -188,9 +193,8 @@ def _state_paths(recording: Recording) -> Iterator[str]:
 
 
 def _running_state(files: Files) -> dict[str, str]:
-    """The strangers, the kernel's own work, the VMs and the ceilings."""
+    """The strangers, the kernel's own work, the VMs and the disks."""
     paths = [meminfo.MEMINFO, *kernel_work.MASKS.values(), *_plain_cgroup_paths(files, "")]
-    paths += (path for name in cgroups.lane_slices(files) for path in cgroups.memory_paths(name))
     for number in kernel_work.interrupt_numbers(files):
         paths += [kernel_work.affinity_path(number), kernel_work.node_path(number)]
         paths += kernel_work.description_paths(number)
@@ -200,9 +204,25 @@ def _running_state(files: Files) -> dict[str, str]:
         texts[f"/proc/{thread}/status"] = f"Cpus_allowed_list:\t{affinity(files, thread)}\n"
     if threads:
         texts[kernel_work.ROOT_THREADS] = "\n".join(threads) + "\n"
-    texts |= docker_parents.record(files) | kubelet.record(files)
+    texts |= docker_parents.record(files) | kubelet.record(files) | dict(disks.record(files))
     excerpts = (OwnFiles(files).record(), libvirt.record(files), resctrl.snapshot_excerpts(files))
-    return texts | {path: text for each in excerpts for path, text in each.items()}
+    texts |= {path: text for each in excerpts for path, text in each.items()}
+    if lines := mounts.excerpt(files):
+        texts[mounts.MOUNTS] = texts.get(mounts.MOUNTS, "") + lines
+    return texts
+
+
+def _limits(files: Files, parent: str) -> dict[str, str]:
+    """The limits on memory and disks, and the use that they are set by."""
+    texts: dict[str, str] = {}
+    for cgroup in cgroups.children(files, parent):
+        if counters.is_folder(cgroup):
+            texts |= _limits(files, cgroup)
+        if is_guests_scope(name := cgroup.rpartition("/")[2]):
+            texts |= OwnFiles(files).record_overrides(name, limits.SIZES)
+        if not cgroup.endswith((".mount", ".socket", ".swap")):
+            texts |= limits.record(files, cgroup)
+    return texts
 
 
 def _plain_cgroup_paths(files: Files, parent: str) -> Iterator[str]:

@@ -23,6 +23,7 @@ from hosttune.machine.ports import Machine
 from hosttune.passes import refusals
 from hosttune.passes.accepted import accept
 from hosttune.passes.cooling import end_cooling, heat_survey
+from hosttune.passes.kills import Kills
 from hosttune.passes.metrics import publish, target_figures
 from hosttune.passes.pause import Pause, active_pauses, is_reverted, released_kinds, skipped_kinds
 from hosttune.passes.recovery import Recovery
@@ -68,6 +69,7 @@ class Pass:
         if released_kinds(self.pauses) >= ALL_KINDS:
             request = replace(request, releases=True)
         end_cooling(self.ledger, (ALL_KINDS if request.is_daemons else request.kinds) - skipped)
+        kills = Kills(self.machine, self.ledger)
         unread = self._recover(request, skipped)
         found = None if skipped >= ALL_KINDS else self._survey(request, skipped | unread)
         survey = found and found.survey
@@ -87,6 +89,7 @@ class Pass:
             kept = {key for plan in (survey.plans if survey else ()) for key in plan.keep}
             written = {outcome.change.key for outcome in self.writer.outcomes}
             self.watch.follow(self.ledger.entries, kept, written)
+        kills.record(self.log)
         self._finish()
         return self.report
 

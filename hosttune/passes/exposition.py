@@ -12,6 +12,7 @@ from hosttune.engine.fights import is_fought, rival_pids
 from hosttune.errors import listed
 from hosttune.kinds import KINDS, LANE_KINDS
 from hosttune.ledger import Figures, Ledger
+from hosttune.machine.ports import MEMORY_LIMIT
 from hosttune.passes.pause import Pause
 from hosttune.settings.table import all_settings
 from hosttune.targets.choices import Reading
@@ -68,6 +69,9 @@ def of_ledger(ledger: Ledger, pauses: Sequence[Pause], now: float) -> Iterator[M
             if figures := ledger.figures[setting.kind].get(metric.name):
                 values = {(label,): value for label, value in figures.items()}
                 yield family(metric.name, metric.help, [metric.label], values)
+    if kills := {n: 0 for n, ln in lanes.items() if MEMORY_LIMIT in ln.keys} | ledger.kills:
+        what = "Processes that the kernel has killed for lack of memory, in a lane with a ceiling."
+        yield family("lane_memory_kills_total", what, ["lane"], {(n,): k for n, k in kills.items()})
     lost = [
         (k, rule) for k, rules in ledger.rules.items() for rule in rules.values() if rule.is_lost
     ]

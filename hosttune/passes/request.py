@@ -9,7 +9,7 @@ from hosttune.config.when import CPU, GPU
 from hosttune.context import Context
 from hosttune.engine.survey import Survey
 from hosttune.errors import Refused
-from hosttune.kinds import ALL_KINDS, BIRTH_KINDS, FOLLOWING_KINDS, GPUS
+from hosttune.kinds import ALL_KINDS, BIRTH_KINDS, FOLLOWING_KINDS, GPUS, LIMITING_KINDS
 from hosttune.layout.model import NOTHING, Layout
 from hosttune.ledger import Ledger
 from hosttune.machine.ports import Machine
@@ -120,6 +120,7 @@ def _scope(
         # Part of an edit would leave the host between two configs.
         return replace(context, container_ids=None), ALL_KINDS
     if request.container_ids is not None:
+        kinds |= named & LIMITING_KINDS
         # A new container can make a named slice mixed, and that slice must then be widened.
         return context, kinds | BIRTH_KINDS if kinds & named & FOLLOWING_KINDS else kinds
     # A profile has switched, and a slow kind must not wait its turn.

@@ -76,7 +76,7 @@ def test_a_units_own_files_count_under_the_shield_and_after_a_release(guest):
     units = " ".join([*names, SLICE, "init.scope", "user.slice", "ssh.service"])
     asks = guest.sh(f"systemctl show --value --property NeedDaemonReload {units}").stdout
     assert {*asks.split()} == {"no"}
-    in_force = "grep -rlE '^(Allowed|MemoryMax)' /run/systemd/{system.control,transient}"
+    in_force = "grep -rlE '^(Allowed|Memory(Swap)?Max)' /run/systemd/{system.control,transient}"
     assert guest.sh(in_force).stdout.split() == [
         f"/run/systemd/system.control/{by_hand}.d/50-AllowedCPUs.conf"
     ]

@@ -9,9 +9,9 @@ from hosttune.cpuset import CpuSet
 from hosttune.engine.store import Store
 from hosttune.errors import Incomplete
 from hosttune.kinds import SHIELD
-from hosttune.machine import meminfo, resctrl
+from hosttune.machine import disks, meminfo, resctrl
 from hosttune.machine.cpufreq import read_floor, read_platform
-from hosttune.machine.ports import MEMORY_LIMIT, Files, Machine
+from hosttune.machine.ports import MEMORY_LIMIT, MEMORY_RESERVED, Files, Machine
 from hosttune.machine.sysfs import read_cpuinfo
 from hosttune.quantities import format_frequency, rounded_clock
 from hosttune.settings.cache.config import MAX_BANDWIDTH, MAX_CACHE
@@ -25,13 +25,14 @@ def propose(machine: Machine, topology: Topology) -> Proposals:
     files = machine.files
     policy_of = {cpu: policy for policy in topology.policies for cpu in policy.cpus}
     floors = {policy: _raised_floor(files, policy) for policy in topology.policies}
-    ceilings = [*_memory_lines(files), *_cache_lines(files)]
+    ceilings = [*_memory_lines(files), *_disk_lines(files), *_cache_lines(files)]
 
     def for_lane(lane: ProposedLane) -> Iterator[ConfigLine]:
         yield from _cap_lines(lane, [policy_of.get(cpu) for cpu in lane.cpus])
         yield from _floor_lines(lane, floors)
         yield from _boost_lines(lane, topology)
         yield from _shield_lines() if lane.is_protected and topology.online - lane.cpus else ()
+        yield from _reservation_lines(files) if lane.is_protected else ()
         yield from ceilings if lane.is_for_builds else ()
 
     caveat = percent_limit(read_platform(files, topology))
@@ -110,10 +111,25 @@ def _shield_lines() -> Iterator[ConfigLine]:
 def _memory_lines(files: Files) -> Iterator[ConfigLine]:
     if half_in_gib := meminfo.total_bytes(files) >> 31:
         yield ConfigLine(
-            remark="With a ceiling, a runaway job in this lane's slice is killed before the "
+            remark="With a ceiling, a runaway job in this lane is killed before the "
             "host runs out of memory. This is half of what the host has:"
         )
         yield ConfigLine(f"# {MEMORY_LIMIT}: {half_in_gib} GiB")
+
+
+def _reservation_lines(files: Files) -> Iterator[ConfigLine]:
+    if quarter_in_gib := meminfo.total_bytes(files) >> 32:
+        yield ConfigLine(
+            remark="With a reservation, a build cannot push this lane's files out of memory. "
+            "This is a quarter of what the host has:"
+        )
+        yield ConfigLine(f"# {MEMORY_RESERVED}: {quarter_in_gib} GiB")
+
+
+def _disk_lines(files: Files) -> Iterator[ConfigLine]:
+    if disks.local(files):
+        yield ConfigLine(remark="With a limit, a build leaves the disks some time for others:")
+        yield ConfigLine("# disk_max: {read: 800 MB/s, write: 200 MB/s}")
 
 
 def _cache_lines(files: Files) -> list[ConfigLine]:

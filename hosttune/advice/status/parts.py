@@ -62,4 +62,6 @@ def differing(lane: Lane, changes: Sequence[AnyChange]) -> Iterator[Row]:
         if cpus := change.cpus & lane.cpus:
             yield "differs", ODD, f"{change.key.setting} is {change.old} on CPUs {cpus}"
         elif change.lane == lane.name:
-            yield "differs", ODD, f"{change.key.setting} is {change.old}"
+            subject = change.target.subject
+            whose = f" for {subject}" if subject and subject.name != lane.slice else ""
+            yield "differs", ODD, f"{change.key.setting} is {change.old}{whose}"

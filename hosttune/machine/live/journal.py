@@ -1,14 +1,16 @@
 """Writing to journald, in its native protocol: one datagram for each entry."""
 
 import os
+import re
 import socket
 import sys
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 
 from hosttune.errors import Incomplete
 from hosttune.ledger import Actor
+from hosttune.machine.live.child import run
 from hosttune.machine.ports import Files, Runner, read_number
 from hosttune.machine.processes import cgroup_of
 from hosttune.machine.stderr import stderr_is_journal
@@ -17,6 +19,8 @@ SOCKET_PATH = "/run/systemd/journal/socket"
 # A burst of changes can fill a healthy journal's queue, so some waiting is worth it.
 PATIENCE_SECONDS = 1.0
 PATIENCE_RENEWED_SECONDS = 60
+KERNEL_LOG_SECONDS = 10
+KERNEL_LOG_LINES = 2000  # the report of one kill has about a hundred
 
 _NO_LOGIN = 0xFFFFFFFF
 
@@ -58,6 +62,19 @@ class LiveJournal:
         # A journal that is only slow fails and succeeds in turns, and that is one complaint.
         self._has_complained &= self._patience <= 0
         return True
+
+    def kernel_log(self) -> Sequence[tuple[float, str]]:
+        """The units' sandbox hides /dev/kmsg, and the journal has the same lines."""
+        words = ["journalctl", "--dmesg", "--quiet", "--no-pager", "--output=short-unix"]
+        environment = {"PATH": os.environ.get("PATH", os.defpath)}
+        try:
+            child = run([*words, f"--lines={KERNEL_LOG_LINES}"], environment, KERNEL_LOG_SECONDS)
+        except OSError as error:
+            raise Incomplete(f"journalctl cannot be run: {error.strerror}") from None
+        lines = re.findall(
+            r"(?m)^(\d+\.\d+) \S+ kernel: (.*)", child.output.decode(errors="replace")
+        )
+        return [(float(seconds), text) for seconds, text in lines]
 
 
 def _field(name: str, text: str) -> bytes:

@@ -6,19 +6,19 @@ from contextlib import suppress
 
 from hosttune.cpuset import CpuSet
 from hosttune.errors import Incomplete, NoAnswer
+from hosttune.machine.limits import IO_PROPERTIES, disk_line, for_systemd, parse_size
 from hosttune.machine.live.child import run
 from hosttune.machine.live.files import LiveFiles
 from hosttune.machine.own_files import PROPERTIES, OwnFiles, runtime_drop_ins
-from hosttune.machine.ports import CPUS, MEMORY_NODES, Unit
+from hosttune.machine.ports import CPUS, MEMORY_NODES, UNLIMITED, Unit
 from hosttune.machine.unit_sources import UnitSources
-from hosttune.records import LARGEST_NUMBER
 
 DEADLINE_SECONDS = 20
 
 _SYSTEMCTL = ("systemctl", "--no-pager", "--no-ask-password")
 _SHOWN = (
     *("LoadState", "ActiveState", "ControlGroup", "NextElapseUSecRealtime", "CPUAffinity"),
-    *("Slice", "NUMAPolicy", "NUMAMask", *PROPERTIES.values()),
+    *("Slice", "NUMAPolicy", "NUMAMask", *dict.fromkeys([*PROPERTIES.values(), *IO_PROPERTIES])),
 )
 _EMPTIED = "# hosttune has released this setting. The file goes at the next boot.\n"
 
@@ -45,8 +45,15 @@ class Systemd:
                 next_run=values.get("NextElapseUSecRealtime", "").replace("n/a", ""),
                 affinity=CpuSet.parse_or_empty(values.get("CPUAffinity")),
                 slice="" if values.get("ControlGroup") else values.get("Slice", ""),
-                memory_max=_size(values.get("MemoryMax", "")),
+                memory_max=parse_size(values.get("MemoryMax", "")) % UNLIMITED,
                 numa_mask=_numa_mask(values),
+                swap_max=parse_size(values.get("MemorySwapMax", "")),
+                memory_reserved=parse_size(values.get("MemoryMin", "0")),
+                disk_limits=tuple(
+                    f"{key}={line}"
+                    for key in IO_PROPERTIES
+                    for line in values.get(key, "").splitlines()
+                ),
             )
             for name, values in properties(names, _SHOWN).items()
         }
@@ -54,8 +61,13 @@ class Systemd:
     def pin(self, name: str, setting: str, value: CpuSet) -> None:
         systemctl("set-property", "--runtime", "--", name, f"{PROPERTIES[setting]}={value}")
 
-    def limit_memory(self, name: str, size: int) -> None:
-        systemctl("set-property", "--runtime", "--", name, f"MemoryMax={size or 'infinity'}")
+    def limit_memory(self, name: str, sizes: Mapping[str, int]) -> None:
+        lines = (f"{PROPERTIES[setting]}={for_systemd(size)}" for setting, size in sizes.items())
+        systemctl("set-property", "--runtime", "--", name, *lines)
+
+    def limit_disks(self, name: str, setting: str, rates: Mapping[str, int]) -> None:
+        lines = (disk_line(setting, disk, rate) for disk, rate in rates.items())
+        systemctl("set-property", "--runtime", "--", name, *lines)
 
     def drop_override(self, name: str, setting: str) -> None:
         own = OwnFiles(LiveFiles())
@@ -78,14 +90,15 @@ def properties(units: Sequence[str], names: Sequence[str]) -> dict[str, dict[str
     blocks = shown.strip("\n").split("\n\n")
     if len(blocks) != len(units):
         raise Incomplete(f"systemctl described {len(blocks)} of {len(units)} units")
-    return {
-        unit: dict(line.partition("=")[::2] for line in block.splitlines())
-        for unit, block in zip(units, blocks, strict=True)
-    }
+    return {unit: _values(block) for unit, block in zip(units, blocks, strict=True)}
 
 
-def _size(text: str) -> int:
-    return int(text) if text.isdecimal() and int(text) <= LARGEST_NUMBER else 0
+def _values(block: str) -> dict[str, str]:
+    """A limit on disks has a line for each disk."""
+    values: dict[str, str] = {}
+    for key, _, value in (line.partition("=") for line in block.splitlines()):
+        values[key] = f"{values[key]}\n{value}" if key in values and key in IO_PROPERTIES else value
+    return values
 
 
 def _numa_mask(values: Mapping[str, str]) -> CpuSet:

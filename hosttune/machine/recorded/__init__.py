@@ -61,6 +61,9 @@ class NoJournal:
     def send(self, fields: Mapping[str, str]) -> bool:
         return False
 
+    def kernel_log(self) -> Sequence[tuple[float, str]]:
+        return ()
+
 
 class NoConfigs:
     def keep(self, source: bytes, now: float) -> None:

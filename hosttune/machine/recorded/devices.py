@@ -8,15 +8,16 @@ from typing import Any
 from hosttune.config.values import is_guests_scope
 from hosttune.cpuset import EMPTY, CpuSet
 from hosttune.errors import Incomplete, KernelRefusal
-from hosttune.machine import cgroups
+from hosttune.machine import cgroups, limits, meminfo
 from hosttune.machine.container_gpus import NO_CARD
-from hosttune.machine.own_files import PROPERTIES, OwnFiles, runtime_drop_ins, section_of
+from hosttune.machine.own_files import PROPERTIES, OwnFiles, runtime_drop_in, runtime_drop_ins
 from hosttune.machine.ports import (
     CPUS,
     MAX_CLOCK,
     MEMORY_LIMIT,
     PERSISTENCE,
     POWER_LIMIT,
+    UNLIMITED,
     Container,
     NoGpuDriver,
     Unit,
@@ -93,7 +94,9 @@ class RecordedUnits:
 
     def pin(self, name: str, setting: str, value: CpuSet) -> None:
         if is_guests_scope(name) and (cgroup := self._guests_scopes().get(name)):
-            text = _drop_in(name, setting, f"\n{PROPERTIES[setting]}={value}" if value else "")
+            text = runtime_drop_in(
+                name, setting, f"\n{PROPERTIES[setting]}={value}" if value else ""
+            )
             self.files.put(runtime_drop_ins(name, setting)[1], text)
             self._realize(cgroup, setting, value)
             return
@@ -125,14 +128,41 @@ class RecordedUnits:
             if is_guests_scope(name) and (not parent or parent.endswith(".slice"))
         }
 
-    def limit_memory(self, name: str, size: int) -> None:
+    def limit_memory(self, name: str, sizes: Mapping[str, int]) -> None:
+        scope = self._guests_scopes().get(name) if is_guests_scope(name) else None
+        for setting, size in sizes.items():
+            if scope:
+                text = runtime_drop_in(name, setting, limits.for_systemd(size))
+                self.files.put(runtime_drop_ins(name, setting)[1], text)
+            else:
+                self._write_drop_in(name, setting, limits.for_systemd(size))
+                self._change(
+                    name, **{setting: size % UNLIMITED if setting == MEMORY_LIMIT else size}
+                )
+            self._put_limit(scope or unit_cgroup(name, self._unit(name)), setting, size)
+
+    def limit_disks(self, name: str, setting: str, rates: Mapping[str, int]) -> None:
         unit = self._unit(name)
-        self._write_drop_in(name, MEMORY_LIMIT, str(size or "infinity"))
-        stored = self._all().get(name, Unit(active_state=unit.active_state))
-        self._all()[name] = replace(stored, memory_max=size)
-        path = f"{cgroups.ROOT}{unit_cgroup(name, unit)}/memory.max"
-        if self.files.read(path) is not None:
-            self.files.put(path, f"{size or 'max'}\n")
+        self._write_drop_in(name, setting, "")
+        stored = {each: limits.stored_rates(unit, each) for each in limits.DIRECTIONS}
+        stored[setting] |= rates
+        lines = (
+            limits.disk_line(each, disk, rate)
+            for each, by_disk in stored.items()
+            for disk, rate in by_disk.items()
+            if rate != UNLIMITED
+        )
+        self._change(name, disk_limits=tuple(lines))
+        for disk, rate in rates.items():
+            self._put_limit(unit_cgroup(name, unit), setting, rate, disk)
+
+    def _change(self, name: str, **fields: Any) -> None:
+        stored = self._all().get(name, Unit(active_state=self._unit(name).active_state))
+        self._all()[name] = replace(stored, **fields)
+
+    def _put_limit(self, cgroup: str, setting: str, value: int, disk: str = "") -> None:
+        if cgroup and self.files.list(cgroups.ROOT + cgroup):
+            self.files.write(limits.path(cgroup, setting), limits.for_kernel(setting, value, disk))
 
     def drop_override(self, name: str, setting: str) -> None:
         for path in runtime_drop_ins(name, setting):
@@ -151,17 +181,22 @@ class RecordedUnits:
                 values = values_of(PROPERTIES[setting], lines)
                 self._store(name, setting, CpuSet.parse_or_empty(" ".join(values)))
         containers = {container_cgroup(c): c for c in (self.containers.by_id or {}).values()}
+        total = meminfo.total_bytes(self.files)
         for name, cgroup in self._guests_scopes().items():
             for setting in cgroups.FILES:
                 stored = getattr(containers.get(cgroup), setting, EMPTY)
                 override = OwnFiles(self.files).override(name, setting)
                 self._realize(cgroup, setting, stored if override is None else override)
+            for setting in limits.SIZES:
+                size = OwnFiles(self.files).stored_size(name, setting, total)
+                self._put_limit(cgroup, setting, size)
 
     def _write_drop_in(self, name: str, setting: str, value: str) -> None:
         """A unit that was recorded without its file has only the stored values."""
         unit = self._unit(name).id
         if UnitSources(self.files).fragment(unit):
-            self.files.put(runtime_drop_ins(unit, setting)[0], _drop_in(unit, setting, value))
+            text = runtime_drop_in(unit, setting, value)
+            self.files.put(runtime_drop_ins(unit, setting)[0], text)
 
     def _unit(self, name: str) -> Unit:
         # A slice loads without a file.
@@ -177,11 +212,6 @@ class RecordedUnits:
         if self.by_name is None:
             raise Incomplete("systemd is not running: the recording has no units section")
         return self.by_name
-
-
-def _drop_in(unit: str, setting: str, value: str) -> str:
-    heading = f"# Made by systemctl set-property\n[{section_of(unit)}]"
-    return f"{heading}\n{PROPERTIES[setting]}={value}\n"
 
 
 class RecordedTasks:

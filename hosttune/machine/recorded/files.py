@@ -12,7 +12,7 @@ from hosttune.errors import Incomplete, KernelRefusal
 from hosttune.machine import cgroups, kernel_work, sysfs
 from hosttune.machine.ports import CPUS, read_text
 from hosttune.machine.processes import affinity
-from hosttune.machine.recorded import cpufreq, hwmon
+from hosttune.machine.recorded import cgroup_limits, cpufreq, hwmon
 from hosttune.topology import Topology
 
 _EFFECTIVE = {f"{file}.effective": setting for setting, file in cgroups.FILES.items()}
@@ -31,12 +31,18 @@ class RecordedFiles:
         folder, _, name = path.rpartition("/")
         if name in _EFFECTIVE and folder in self._folders:
             return f"{self._effective(folder.removeprefix(cgroups.ROOT), _EFFECTIVE[name])}\n"
+        if name in cgroup_limits.UNSET_TEXTS and folder in self._folders:
+            return self.texts.get(path, cgroup_limits.UNSET_TEXTS[name])
         return self.texts.get(path)
 
     def list(self, folder: str) -> Sequence[str]:
         return [*self._folders.get(folder, ())]
 
     def write(self, path: str, text: str) -> None:
+        name = posixpath.basename(path)
+        if name in cgroup_limits.UNSET_TEXTS and (before := self.read(path)) is not None:
+            self._set_limit(path, cgroup_limits.written(name, before, text))
+            return
         if path not in self.texts:
             raise Incomplete(f"writing {posixpath.basename(path)}: No such file or directory")
         if path.startswith(kernel_work.IRQS) and path.endswith("/smp_affinity_list"):
@@ -47,6 +53,13 @@ class RecordedFiles:
         changes = cpufreq.written(self, lambda: self._topology, path, text)
         for changed, value in (changes or hwmon.write(self, path, text) or {path: text}).items():
             self.put(changed, f"{value}\n")
+
+    def _set_limit(self, path: str, text: str) -> None:
+        """A limit that is unset needs no file, and so leaves no trace in the recording."""
+        if text != cgroup_limits.UNSET_TEXTS[posixpath.basename(path)]:
+            self.put(path, text)
+        elif path in self.texts:
+            self.remove_tree(path)
 
     def _require_movable(self, interrupt: str, cpus: CpuSet) -> None:
         """Intel VMD's interrupts share the controller's vectors, so none can move by itself."""

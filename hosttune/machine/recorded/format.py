@@ -13,7 +13,7 @@ from hosttune.errors import Incomplete, Place, Problem, Refused, quoted
 from hosttune.machine import cgroups
 from hosttune.machine.live.files import read_json, replace_file
 from hosttune.machine.ports import CPUS, MEMORY_NODES, Container, Unit
-from hosttune.machine.recorded import limits
+from hosttune.machine.recorded import cgroup_limits, limits
 from hosttune.machine.sysfs import CPU
 from hosttune.records import expect, from_json, to_json
 from hosttune.topology import NVIDIA, Card
@@ -54,10 +54,12 @@ class Recording:
         """The cgroups that the tenants' stored values give. `files` holds only what differs."""
         files = {}
         if self.containers is not None or self.units is not None:
-            files[cgroups.CONTROLLERS] = "cpuset memory\n"
+            files[cgroups.CONTROLLERS] = "cpuset io memory\n"
         for cgroup, tenant, has_processes in self.cgroups():
             files[cgroups.request_path(cgroup, CPUS)] = f"{tenant.cpus}\n"
             files[cgroups.request_path(cgroup, MEMORY_NODES)] = f"{tenant.memory_nodes}\n"
+            if isinstance(tenant, Unit):
+                files |= cgroup_limits.implied(cgroup, tenant)
             for group in (cgroup, *cgroups.ancestors(cgroup)) if has_processes else ():
                 files[f"{cgroups.ROOT}{group}/cgroup.events"] = "populated 1\n"
         return files

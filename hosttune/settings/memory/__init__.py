@@ -1,1 +1,1 @@
-"""The kind `memory`: a ceiling on the memory of a lane's slice."""
+"""The kind `memory`: ceilings on the memory of a lane, and reservations of it."""

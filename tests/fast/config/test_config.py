@@ -153,7 +153,8 @@ def test_schema_code_and_docs_name_the_same_keys():
     of_profiles = re.findall(r'"([a-z_]+)"', (ROOT / "hosttune/config/when.py").read_text())
     conditions = SCHEMA["$defs"]["when"]["properties"].keys()
     assert conditions <= {*of_profiles}
-    assert {*read, *conditions, *KIND_OF, "when"} == keys
+    settings = {name.partition(".")[0] for name in KIND_OF}
+    assert {*read, *conditions, *settings, "when"} == keys
     manual = (ROOT / "docs/config.md").read_text()
     cells = re.findall(r"^\| (`\w+`(?:, `\w+`)*) \|", manual, re.MULTILINE)
     assert {*re.findall(r"\w+", " ".join(cells))} == keys

@@ -124,9 +124,15 @@ def test_each_meaning_of_an_old_field_gets_its_own(key, stored, now):
     assert Ledger.parse(once).dump() == once
 
 
-def test_the_first_pass_after_the_upgrade_only_makes_room_for_starts(box):
+def test_the_first_pass_after_the_upgrade_makes_room_for_starts_and_widens_the_ceiling(box):
     changes = [(change["target"], change["new"]) for change in box.json("apply")["changes"]]
-    assert changes == [("machine.slice", "0-3"), ("docker.service", "0-3")]
+    assert changes == [
+        ("hosttune-ci.slice", "2 GiB"),
+        ("machine.slice", "0-3"),
+        ("docker.service", "0-3"),
+        ("job", "2 GiB"),
+        ("builder", "2 GiB"),
+    ]
     assert box.apply() == []
     assert (box.policies(), box.gpus()) == (CAPS, [(450, True)])
     assert [*map(box.runs_on, TENANTS)] == ["0", "0", "0", "1-3", "1-3", "1-3"]
@@ -196,7 +202,8 @@ def test_a_sweep_keeps_its_kind_while_its_process_lives(box):
 def test_the_writer_that_the_daemon_saw_is_named(box):
     box.put({f"{RUN}/writers.json": sample("writers.json")})
     lift_a_cap(box)
-    assert box.apply()[0].endswith("drift), undone by tuned (pid 812, tuned.service)")
+    (healed,) = (line for line in box.apply() if "drift" in line)
+    assert healed.endswith("drift), undone by tuned (pid 812, tuned.service)")
 
 
 def test_the_metrics_keep_their_series_with_the_usage_and_the_counts(box):

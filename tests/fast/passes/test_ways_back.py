@@ -9,7 +9,7 @@ from hosttune.errors import Incomplete
 from hosttune.machine import own_files
 from hosttune.machine.live import systemd
 from hosttune.machine.own_files import OwnFiles
-from hosttune.machine.ports import LEDGER_PATH
+from hosttune.machine.ports import LEDGER_PATH, UNLIMITED
 from hosttune.machine.recorded.devices import RecordedTasks, RecordedUnits
 from hosttune.machine.recorded.files import RecordedFiles
 from hosttune.machine.snapshot import record_machine
@@ -106,7 +106,7 @@ def unname(box):
 def test_after_a_release_each_units_own_file_counts(host, release):
     host.apply()
     assert (host.runs_on(STRANGER), host.runs_on(TENANT)) == ("4-5", LANE)
-    assert len(drop_ins(host)) == 4
+    assert len(drop_ins(host)) == 5
     release(host)
     assert (host.runs_on(STRANGER), host.runs_on(TENANT)) == ("2-5", "2-5")
     assert drop_ins(host) == []
@@ -254,7 +254,7 @@ def test_a_unit_file_is_read_as_systemd_reads_it(text, cpus):
 )
 def test_a_slices_own_ceiling_is_read_as_systemd_reads_it(value, size):
     files = RecordedFiles({f"{UNITS}/{SLICE}": f"[Slice]\nMemoryMax=1M\nMemoryMax={value}\n"})
-    assert OwnFiles(files).memory_max(SLICE, 4 << 30) == size
+    assert OwnFiles(files).size(SLICE, "memory_max", 4 << 30) == (size or UNLIMITED)
 
 
 def test_a_released_drop_in_keeps_the_name_and_the_time_that_systemd_knows(tmp_path, monkeypatch):

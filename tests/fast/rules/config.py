@@ -51,6 +51,7 @@ class Config:
     ci_cap: int | None = 4000
     watts: int | None = 400
     cache: bool = True  # whether ci has a cache ceiling
+    limited: bool = True  # whether ci's memory and disks are limited, and prod has a reservation
     rules: frozenset = frozenset(RULES)
     misspelt: frozenset = frozenset()
     cards: str = "all"
@@ -79,6 +80,9 @@ class Config:
         }
         for lane, cap in (("prod", self.prod_cap), ("ci", self.ci_cap)):
             lanes[lane] |= _cap(cap) if cap else {}
+        if self.limited:
+            lanes["prod"]["memory_reserved"] = "4 GiB"
+            lanes["ci"] |= {"memory_max": "2 GiB", "disk_max": {"write": "200 MB/s"}}
         for name in sorted(self.rules):
             rule = RULES[name]
             value = rule.misspelt if name in self.misspelt else rule.right

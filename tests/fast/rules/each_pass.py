@@ -51,11 +51,23 @@ def wrong_cache(model, view):
         yield f"the cache ceiling is on {view.cache_limited or 'no CPU'}"
 
 
+def wrong_memory_and_disks(model):
+    by_lane = {
+        "prod": {"memory.min": "memory"},
+        "ci": {"memory.max": "memory", "memory.swap.max": "memory", "io.max": "disks"},
+    }
+    for name, files in model.host.limited().items():
+        kinds = by_lane.get(model.lane_of(name), {}) if model.config.limited else {}
+        if files != {file for file, kind in kinds.items() if model.holds(kind)}:
+            yield f"{name} is bound by {sorted(files) or 'nothing'}"
+
+
 def differences(model, view):
     yield from wrong_limits(model, view, "gpus")
     yield from wrong_limits(model, view, "frequency")
     yield from wrong_cpus(model, view)
     yield from wrong_cache(model, view)
+    yield from wrong_memory_and_disks(model)
 
 
 # After any command.
@@ -172,6 +184,7 @@ def revert_goes_back_to_what_was_found(model, before, after, code):
             yield f"{name} runs on {cpus}, and was found on {model.own_cpus(name, after)}"
     if after.cache_limited or after.persistence:
         yield "a cache ceiling or persistence is left"
+    yield from wrong_memory_and_disks(model)
     yield from (f"{path} is left" for path in model.host.drop_ins())
 
 

@@ -37,11 +37,17 @@ UNITS = {
 # A stranger with `CPUAffinity=`. It cannot start unless its cgroup has one of these CPUs.
 PICKY, AFFINITY = "picky.service", CpuSet([0])
 CI_SLICE = "hosttune-ci.slice"
+LIMITS = {
+    "memory.min": 4 << 30,
+    "memory.max": 2 << 30,
+    "memory.swap.max": 0,
+    "io.max": "8:0 rbps=max wbps=200000000 riops=max wiops=max",
+}
 
 WRITES = {
     "files": ["write"],
     "containers": ["pin"],
-    "units": ["pin", "limit_memory", "drop_override"],
+    "units": ["pin", "limit_memory", "limit_disks", "drop_override"],
     "tasks": ["set_affinity"],
     "resctrl": ["make_group", "remove_group", "write"],
     "gpus": ["write"],
@@ -154,6 +160,21 @@ class Host:
             ci_slice=cgroups.requested(files, cgroups.slice_cgroup(CI_SLICE), "cpus") & online,
         )
 
+    def limited(self):
+        """By each running container and unit, the files of LIMITS that bind it."""
+        files, units = self.machine.files, [name for name in self.units if ".slice" not in name]
+        groups = {name: container_cgroup(each) for name, each in self.containers.items()}
+        groups |= {name: unit.cgroup for name, unit in self.machine.units.show(units).items()}
+        return {
+            name: {
+                file
+                for file, text in LIMITS.items()
+                for group in (cgroup, *cgroups.ancestors(cgroup))
+                if files.read(f"{cgroups.ROOT}{group}/{file}") == f"{text}\n"
+            }
+            for name, cgroup in groups.items()
+        }
+
     def drop_ins(self):
         """What `systemctl set-property --runtime` has left, which outranks a unit's own file."""
         paths = self.machine.recording().files
@@ -179,6 +200,7 @@ class Host:
             resctrl.MOUNTS: f"resctrl {resctrl.ROOT} resctrl rw 0 0",
             f"{CHIP}/name": "k10temp",
             f"{CHIP}/temp1_input": 50_000,
+            "/sys/block/sda/dev": "8:0",
             BOOT_ID_PATH: f"boot {self.clock.booted}",
         }
         for name, unit in self.units.items():

@@ -17,9 +17,10 @@ EDITS = [
     *({"ci_cap": cap} for cap in (None, 2200, 4000)),
     *({"prod_cap": cap} for cap in (None, 4500)),
     *({"watts": watts} for watts in (None, 250, 400)),
-    *({key: value} for key in ("exclusive", "cache") for value in (False, True)),
+    *({key: value} for key in ("exclusive", "cache", "limited") for value in (False, True)),
 ]
 RELEASES = ["frequency", "gpus", "shield", "cache", "vms", "containers", "containers,units,vms"]
+RELEASES += ["memory", "disks"]
 BREAKABLE = ["pin(web", "pin(ci-1", "pin(api.service", "policy1/", "policy6/", "gpus", "resctrl"]
 MEANWHILE = [(), ("misspell_key",), ("misspell_rule", "db"), ("move", LAYOUTS[3])]
 

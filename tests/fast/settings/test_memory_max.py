@@ -27,7 +27,7 @@ def test_it_is_set_healed_and_released(box, typed):
     use(box, GIB)
     set_ceiling(box, typed)
     assert f"unit {SLICE}: memory_max none -> 32 GiB (lane ci, config)" in box.apply()
-    assert box.recording().files[f"{CGROUP}/memory.max"] == f"{32 * GIB}\n"
+    assert box.machine().files.read(f"{CGROUP}/memory.max") == f"{32 * GIB}\n"
     assert box.apply() == []
     assert box.json("status")["lanes"][0]["memory_max_bytes"] == 32 * GIB
     assert figures(box)["hosttune_lane_memory_max_bytes", "ci"] == 32 * GIB
@@ -73,8 +73,8 @@ def test_what_it_cannot_limit_is_said_once(box):
     use(box, GIB)
     box.put({"/proc/meminfo": "MemTotal:       16777216 kB\n"})
     set_ceiling(box, "32 GiB", "containers: [forgejo-runner, job], units: [nginx.service]")
-    (note,) = (line for line in box.apply() if "does not cover" in line)
-    assert "unit nginx.service, container forgejo-runner; start" in note
+    (note,) = (line for line in box.apply() if "is not shared" in line)
+    assert "unit nginx.service, container forgejo-runner: each" in note
     assert "the host has only 16 GiB" in note
     assert box.apply() == []
     assert note in box.json("check")["notes"]
@@ -82,7 +82,7 @@ def test_what_it_cannot_limit_is_said_once(box):
 
 
 def test_revert_lifts_it_from_former_slices_too_even_without_a_ledger(box):
-    use(box, GIB)
+    use(box, GIB, cached=GIB)
     box.config("lanes: {builds: {cores: rest, memory_max: 2 GiB, former_names: [ci]}}")
     box.apply()
     names = (SLICE, "hosttune-builds.slice")

@@ -1,0 +1,1 @@
+"""The kind `disks`: limits on how fast a lane reads and writes."""
