@@ -60,6 +60,7 @@ TABLES = {
         DEFAULT_CONFIG: "The config. Change it with hosttune edit.",
         "/etc/default/hosttune": "Optional environment variables for the units.",
         "/var/lib/hosttune/ledger.json": "What hosttune has set, and what it found before.",
+        "/var/lib/hosttune/usage.db": "A week of samples, for hosttune measure --since.",
         "/run/hosttune": "The lock and any pause.",
         "/usr/share/hosttune/schema.json": "The config's JSON Schema, for editors.",
         "/usr/share/doc/hosttune": "The manual and example configs.",
