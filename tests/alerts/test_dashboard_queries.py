@@ -38,6 +38,14 @@ EXPECTED = {
         "{{lane}}": {"protected": 7 * GIB, "ci": 3 * GIB},
         "{{lane}} limit": {"ci": 16 * GIB},
     },
+    "Waiting for memory and disks": {
+        "{{lane}} memory": {"protected": 0.2, "ci": 0},
+        "{{lane}} disks": {"protected": 0.36, "ci": 0.9},
+    },
+    "Disk rates": {
+        "{{lane}} reads": {"protected": 5e6, "ci": 0},
+        "{{lane}} writes": {"protected": 0, "ci": 4e8},
+    },
     "Tenants out of place": {"{{lane}}": {"protected": 0, "ci": 0}},
     "Settings undone": {"{{kind}}": {"frequency": 1, "gpus": 0}, "fights": 0, "paused": 0},
     "Power": {"processors": 120, "GPU {{gpu}}": {"0": 380}, "GPU {{gpu}} limit": {"0": 400}},
@@ -58,8 +66,8 @@ def scrapes(host):
     host.load("sglang", 2, PROTECTED, waiting=0.1)
     host.load("forgejo-runner", 18, CI, waiting=0.5)
     host.load("/user.slice/login.scope", 3, PROTECTED)
-    host.put_cgroup("sglang", "memory.current", 7 * GIB)
-    host.put_cgroup("forgejo-runner", "memory.current", 3 * GIB)
+    host.strain("sglang", memory=7 << 10, memory_waiting=0.2, disk_waiting=0.36, reads=5)
+    host.strain("forgejo-runner", memory=3 << 10, disk_waiting=0.9, writes=400)
     host.start_daemon()
     for second in range(0, END + 1, SCRAPE_SECONDS):
         if second == DRIFT_AT:
