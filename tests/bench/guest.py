@@ -116,7 +116,7 @@ def born_in_the_slice(figures, guest):
     )
 
 
-def idle(figures, guest, more="", name="metrics off", target=1):
+def idle(figures, guest, more="remember_usage: false\n", name="no samples", target=1):
     def usage():
         groups = f"lab.slice/lab-timer.slice system.slice/{DAEMON}"
         lines = guest.sh(
@@ -140,7 +140,7 @@ def idle(figures, guest, more="", name="metrics off", target=1):
 
 
 def idle_with_metrics(figures, guest):
-    idle(figures, guest, "metrics: true\n", "metrics on", 2)
+    idle(figures, guest, "metrics: true\n", "metrics and the week on", 2)
 
 
 BENCHMARKS = (

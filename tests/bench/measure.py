@@ -70,6 +70,8 @@ class Tree:
     def add_cgroup(self, folder, cores):
         self.put(f"{folder}/cpu.max", "max 100000")
         self.put(f"{folder}/cpuset.cpus.effective", "0-31")
+        self.put(f"{folder}/memory.current", 1 << 28)
+        self.put(f"{folder}/memory.events", "low 0\nhigh 0\nmax 0\noom 0\noom_kill 0")
         for number in range(CONTROL_FILES):
             (self.root / folder / f"memory.file{number}").touch()
         self.born[folder] = (time.monotonic(), cores)
@@ -102,7 +104,9 @@ class Tree:
             stat = f"usage_usec {micro}\nuser_usec {micro}\nsystem_usec 0\nthrottled_usec 0"
             self.put(f"{folder}/cpu.stat", stat)
             line = f"avg10=0.00 avg60=0.00 avg300=0.00 total={micro // 100}"
-            self.put(f"{folder}/cpu.pressure", f"some {line}\nfull {line}")
+            for resource in ("cpu", "memory", "io"):
+                self.put(f"{folder}/{resource}.pressure", f"some {line}\nfull {line}")
+            self.put(f"{folder}/io.stat", f"259:0 rbytes={micro} wbytes={micro} rios=1 wios=1")
         busy, idle = int(total * 100 / 32), int((now - self.started - total / 32) * 100)
         rows = [f"cpu{cpu} {busy} 0 0 {idle} 0 0 0 0" for cpu in ("", *range(32))]
         self.put("proc/stat", "\n".join([*rows, "btime 1"]))

@@ -147,8 +147,12 @@ def test_docker_stopped_restarted_and_killed_and_a_read_only_ledger(guest, daemo
     guest.sh(f"mount --bind -o ro /var/lib/hosttune /var/lib/hosttune; systemctl restart {DAEMON}")
     daemon.heals()
     daemon.settle()
-    *errors, healed = daemon.news()
-    assert all("Read-only file system" in error for error in errors)
+    news = daemon.news()
+    # The daemon that stops says this, and so does the new one if it has run for a minute.
+    unwritten = [line for line in news if "the usage is not remembered" in line]
+    *errors, healed = (line for line in news if line not in unwritten)
+    assert len(unwritten) in (1, 2)
+    assert all("Read-only file system" in error for error in (*errors, *unwritten))
     # The daemon that stops cannot take its usage out, and the new one cannot put its own in.
     assert sorted(re.split(":| cannot", error)[0] for error in errors) == [
         "/var/lib/hosttune/hosttune.prom",

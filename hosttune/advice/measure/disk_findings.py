@@ -7,7 +7,8 @@ from hosttune.advice.measure import wording
 from hosttune.advice.measure.limits import DISK_MAX, READ, WRITE, Limits
 from hosttune.advice.measure.model import NOTABLE_RATE, Edit, Finding, Interval, Load, Stall
 from hosttune.advice.measure.wording import disk_rate
-from hosttune.machine.disk_stacks import Traffic, share_a_disk
+from hosttune.machine.disk_stacks import JOINER, Traffic, share_a_disk
+from hosttune.quantities import format_disk_rate
 
 AT_LIMIT = (0.8, 1.25)  # of a limit, the rates at which it was what held a lane back
 _VERBS = {READ: "read", WRITE: "wrote"}
@@ -91,13 +92,13 @@ def _at_limit(peaks: Mapping[str, float], limit: Mapping[str, int]) -> list[str]
 def _remedy(rival: Rival, limits: Limits) -> tuple[str, Sequence[Edit]]:
     now, name = limits.disk_max, rival.lane
     halves = {way: max(NOTABLE_RATE, float(f"{r / 2:.2g}")) for way, r in rival.peaks.items()}
-    rates = {way: f"{rate / 1e6:g} MB/s" for way, rate in sorted({**now, **halves}.items())}
+    rates = {way: format_disk_rate(round(r)) for way, r in sorted({**now, **halves}.items())}
     value = "{" + ", ".join(f"{way}: {rate}" for way, rate in rates.items()) + "}"
     if not limits.lane:
         return f"put that work in a lane with `{DISK_MAX}: {value}`, which is half that rate", ()
     if WRITE in _at_limit(rival.peaks, now):
         return (
-            f"lane {name} ran at its write limit, and on ext4 a tight one stalls others' fsync: "
+            f"lane {name} ran at its write limit, and on ext4 a tight one may stall others' fsync: "
             "give it a file system of its own before you lower the limit"
         ), ()
     if any(way in now and rate > AT_LIMIT[1] * now[way] for way, rate in rival.peaks.items()):
@@ -105,4 +106,9 @@ def _remedy(rival: Rival, limits: Limits) -> tuple[str, Sequence[Edit]]:
             f"lane {name} now has a lower {DISK_MAX}; if it had that then, see `hosttune status`, "
             "since each tenant outside the lane's slice has an allowance of its own"
         ), ()
-    return f"limit lane {name} to half that rate, and measure again", limits.edit(DISK_MAX, value)
+    fix = f"limit lane {name} to half that rate, and measure again"
+    if JOINER in rival.disk:
+        fix += "; the limit is for each disk, so on a stripe divide it by their number"
+    if WRITE in halves:
+        fix += "; on ext4, a tight write limit may stall a database on the same file system"
+    return fix, limits.edit(DISK_MAX, value)

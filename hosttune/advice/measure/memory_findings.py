@@ -49,7 +49,7 @@ class MemoryJudge:
             "held_bytes": held,
         }
         # A reservation does not keep the kernel from choosing the lane's processes to kill.
-        remedy_or_none = None if is_kill else self._reserve(stall.lane)
+        remedy_or_none = None if is_kill else self._reserve(stall.lane, rival)
         remedy = remedy_or_none or self._limit(rival, stall.lane, held)
         return Finding(kind, stall.lane, message, evidence, *remedy)
 
@@ -68,7 +68,7 @@ class MemoryJudge:
         fix = f"run less at once in lane {lane}, or raise its ceiling"
         return fix, limits.edit(MEMORY_MAX, format_size(size))
 
-    def _reserve(self, lane: str) -> Remedy | None:
+    def _reserve(self, lane: str, rival: str | None) -> Remedy | None:
         limits = self._of(lane)
         most = _rounded(min(self._room(lane), limits.memory_max or math.inf), math.floor)
         size = min(_rounded(self.peaks[lane], math.ceil), most)
@@ -77,7 +77,13 @@ class MemoryJudge:
         self.reserved[limits.lane.name] = size
         fix = f"reserve what lane {lane} held at its peak, {format_size(self.peaks[lane])}"
         fix += ", as far as there is room" if size < self.peaks[lane] else ""
-        return fix, limits.edit(RESERVED, format_size(size))
+        edits, other = limits.edit(RESERVED, format_size(size)), self._of(rival)
+        # What is reserved is never reclaimed, so without a ceiling the other could cause kills.
+        left = _rounded(self._room(rival or ""), math.floor)
+        if other.lane and left and not 0 < other.memory_max <= left:
+            fix += f", and keep lane {rival} to the rest"
+            edits += other.edit(MEMORY_MAX, format_size(left))
+        return fix, edits
 
     def _limit(self, rival: str | None, lane: str, held: int) -> Remedy:
         limits = self._of(rival)

@@ -1,5 +1,6 @@
 """A measurement of a time that is over, from the week of samples."""
 
+import math
 import sqlite3
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -155,15 +156,16 @@ def _tenant(owner: Owner, sums: Mapping[str, Any], seconds: float, samples: int)
     def share(column: str) -> float | None:
         return None if sums[column] is None else min(1.0, sums[column] / 1000 / seconds)
 
-    rates = [int(rate) / 1000 for rate in sums["rates"].split(",")]
-    rates += [0.0] * (samples - len(rates))
+    rates = sorted(map(int, sums["rates"].split(",")), reverse=True)
+    above_p95 = samples - math.ceil(0.95 * samples)
+    p95 = rates[above_p95] if above_p95 < len(rates) else 0
     memory, disk = _load_use(sums, seconds)
     return TenantUse(
         name=owner.name,
         kind=owner.kind,
         lane=owner.lane,
         cgroup=sums["cgroup"] or ("/" if owner.kind == REMAINDER else ""),
-        used=replace(Spread.of(rates, [1.0] * len(rates)), mean=sums["used"] / 1000 / seconds),
+        used=Spread(sums["used"] / 1000 / seconds, p95 / 1000, rates[0] / 1000),
         waiting=share("waited"),
         throttled=share("throttled"),
         cpus=CpuSet.parse_or_empty(sums["cpus"] or "") or None,

@@ -195,12 +195,13 @@ def _trim(database: sqlite3.Connection) -> None:
     def one(query: str, *values: float) -> int:
         return int(database.execute(query, values).fetchone()[0])
 
-    newest = one("SELECT covered FROM samples ORDER BY sample DESC LIMIT 1")
-    while (oldest := one("SELECT covered FROM samples ORDER BY sample LIMIT 1")) < newest:
+    covered = "ifnull(CAST(covered AS INTEGER), 0)"  # Damage can make it anything.
+    newest = one(f"SELECT {covered} FROM samples ORDER BY sample DESC LIMIT 1")
+    while (oldest := one(f"SELECT {covered} FROM samples ORDER BY sample LIMIT 1")) < newest:
         size = (one("PRAGMA page_count") - one("PRAGMA freelist_count")) * one("PRAGMA page_size")
         if newest - oldest < WEEK_SECONDS + TRIM_SECONDS and size <= MOST_BYTES:
             return
-        kept = "SELECT sample FROM samples WHERE covered >= ? ORDER BY sample LIMIT 1"
+        kept = f"SELECT sample FROM samples WHERE {covered} >= ? ORDER BY sample LIMIT 1"
         first = one(kept, min(newest, oldest + TRIM_SECONDS))
         for table in _BY_SAMPLE:
             database.execute(f"DELETE FROM {table} WHERE sample < ?", [first])

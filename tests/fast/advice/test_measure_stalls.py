@@ -174,7 +174,30 @@ def test_a_model_that_is_pushed_out_gets_a_reservation_of_what_it_held(host):
     (finding,) = measure(host, code=1)["findings"]
     assert (finding["kind"], finding["evidence"]["tenants"]) == ("memory_stall", ["sglang"])
     assert finding["message"].endswith("while lane ci (job.scope) held up to 40 GiB")
-    assert edits(finding) == ["protected memory_reserved: 40 GiB"]
+    assert edits(finding) == ["protected memory_reserved: 40 GiB", "ci memory_max: 17 GiB"]
+    host.config_path.write_text(config("memory_reserved: 40 GiB", "memory_max: 17 GiB"))
+    host.run("check", "--config-only")
+
+
+@pytest.mark.parametrize(
+    ("limit", "says", "edit"),
+    [
+        ("{read: 800 MB/s}", "half that rate", "{read: 800 MB/s, write: 100 MB/s}"),
+        ("{write: 900 MB/s}", "half that rate", "{write: 100 MB/s}"),
+        ("{write: 200 MB/s}", "give it a file system of its own before you lower", None),
+        ("{write: 50 MB/s}", "now has a lower disk_max", None),
+    ],
+)
+def test_the_advice_builds_on_the_limit_that_a_lane_has(host, limit, says, edit):
+    host.config_path.write_text(config(ci=f"disk_max: {limit}"))
+    host.strain("prod-db-1", disk_waiting=0.5, writes=1)
+    host.strain(JOB, disk_waiting=0.9, writes=200)
+    seen = measure(host, code=1)
+    (finding,) = seen["findings"]
+    assert says in finding["fix"]
+    assert edits(finding) == ([f"ci disk_max: {edit}"] if edit else [])
+    assert {each["line"] for each in finding["edits"]} <= {10}
+    assert ("held back by its own disk_max" in str(seen["notes"])) == ("200" in limit)
 
 
 def test_a_tenant_at_its_own_limit_blames_nobody(host):

@@ -6,6 +6,7 @@ A page marks a block with a comment on the line above it, which a reader does no
 """
 
 import re
+from contextlib import ExitStack
 
 import click
 import pytest
@@ -15,6 +16,7 @@ from hosttune.data.workstation import workstation
 from tests.fast.box import ROOT
 from tests.fast.heated import Heated
 from tests.fast.running import Running
+from tests.fast.usage.test_week import Night, slow_night
 
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
 MANUAL = "\n".join(page.read_text() for page in PAGES)
@@ -75,8 +77,13 @@ def targets(box, monkeypatch):
     return host.run("status").stdout
 
 
+def slow(box, monkeypatch):
+    with ExitStack() as stack:
+        return slow_night(Night(box.path.parent, monkeypatch, stack))
+
+
 STORIES = {
-    f.__name__: f for f in (first_changes, strangers, refused, drift, revert, sweep, targets)
+    f.__name__: f for f in (first_changes, slow, strangers, refused, drift, revert, sweep, targets)
 }
 
 

@@ -8,7 +8,7 @@ import stat
 import sys
 import tempfile
 import threading
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 
 import pytest
@@ -80,6 +80,12 @@ def night(tmp_path, monkeypatch):
         yield Night(tmp_path, monkeypatch, stack)
 
 
+def near(value):
+    if isinstance(value, dict):
+        return {key: near(item) for key, item in value.items()}
+    return value if value is None else approx(value, rel=0.01, abs=0.01)
+
+
 def slow_night(night):
     """CI floods the disk from 08:10 to 08:14 and loses a job, and the daemon is down from 08:20."""
     night.load("forgejo-runner")
@@ -148,7 +154,7 @@ def test_the_past_has_the_figures_and_findings_of_a_measurement_at_the_time(nigh
         texts = {"name", "kind", "lane", "cgroup", "outside"} & remembered.keys()
         assert [remembered[key] for key in texts] == [watched[key] for key in texts]
         for key in remembered.keys() - {"cpus", *texts}:
-            assert remembered[key] == approx(watched[key], rel=0.01, abs=0.01), key
+            assert remembered[key] == near(watched[key]), key
     assert (past["celsius"], past["gpus"][0]["watts"]) == (59, 380)
     assert past["package_watts"] == approx(live["package_watts"], abs=1)
     caps = [(row["subject"], row["values"]) for row in past["plot"] if row["name"] == "cap"]
@@ -435,7 +441,7 @@ def test_a_damaged_page_costs_only_its_own_samples(night):
     assert 60 < night.back()["samples"] < 122
 
 
-def test_no_damage_gives_a_traceback(night):
+def test_no_damage_gives_a_traceback_or_stops_the_writing(night):
     slow_night(night)
     whole, dice, codes = night.path.read_bytes(), random.Random(1), set()
     used = [at for at, byte in enumerate(whole) if byte]
@@ -447,6 +453,8 @@ def test_no_damage_gives_a_traceback(night):
         result = cli("measure", "--since=08:00", "-c", night.config_path)
         assert "Traceback" not in result.stderr, result.stderr
         codes.add(result.exit_code)
+        with suppress(week_child.LaterFormat):
+            week_child.store(str(night.path), [({"time": START, "seconds": 30}, [], [], [])])
     assert {1, 3} <= codes <= {0, 1, 3}
 
 
