@@ -1,3 +1,4 @@
+import gc
 import os
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -45,6 +46,7 @@ PROGRESS_LINES = 6
 
 
 class _Lanes(NamedTuple):
+    config_path: str
     topology: Topology
     layout: Layout
     config: Config | None
@@ -94,20 +96,26 @@ def command(
     machine, stops = open_machine(None), StopSignals()
     ends = None if since is None else times.window(since, until, seconds, machine.clock.now())
     lanes = _lanes(machine, config_path)
-    if ends:
-        report = _look_back(machine, lanes, *ends)
-    else:
+    if not ends:
         report = _watch(machine, lanes, seconds or USUAL_SECONDS, stops)
+        return _show(machine, lanes, report, output, stops.exit_code)
+    week = WeekReader()
+    with week.doubting_values(), _without_collecting():
+        return _show(machine, lanes, _look_back(machine, week, lanes, *ends), output, None)
 
+
+def _show(
+    machine: Machine, lanes: _Lanes, report: _Report, output: str, stop_code: int | None
+) -> int:
     seen, config = report.seen, lanes.config
     judged = verdict(seen, report.about_cpus, config, meminfo.total_bytes(machine.files))
     found, notes = judged.findings, [*judged.notes]
     if not config:
         notes.insert(
-            0, f"there is no {config_path}, so no lanes; `hosttune edit` makes a first one"
+            0, f"there is no {lanes.config_path}, so no lanes; `hosttune edit` makes a first one"
         )
     outcome = Exit.INCOMPLETE if seen.failures else Exit.FINDINGS if found else Exit.OK
-    code = stops.exit_code or int(outcome)
+    code = stop_code or int(outcome)
     if output == "json":
         fields = {"exit_code": code, **vars(seen), "judged": judged.is_judged, "findings": found}
         del fields["spinners"], fields["stalls"]  # the findings already name those that matter
@@ -127,12 +135,14 @@ def _lanes(machine: Machine, config_path: str) -> _Lanes:
     topology = known_topology(machine, ledger)
     source = click.get_current_context().get_parameter_source("config_path")
     if source is ParameterSource.DEFAULT and not os.path.lexists(config_path):
-        return _Lanes(topology, NOTHING, None, None)
+        return _Lanes(config_path, topology, NOTHING, None, None)
     resolve = partial(resolve_on, machine, topology=topology, ledger=ledger)
     config = in_force(
         inputs_now(machine, load_config(config_path, ledger.header.validated), ledger)
     )
-    return _Lanes(topology, resolve(config), config, Resizer(config, topology, resolve))
+    return _Lanes(
+        config_path, topology, resolve(config), config, Resizer(config, topology, resolve)
+    )
 
 
 def _watch(machine: Machine, lanes: _Lanes, seconds: int, stops: StopSignals) -> _Report:
@@ -145,8 +155,9 @@ def _watch(machine: Machine, lanes: _Lanes, seconds: int, stops: StopSignals) ->
     return _Report(seen, findings(seen, lanes.resizer), f"over {seen.seconds:.0f} s", (), {})
 
 
-def _look_back(machine: Machine, lanes: _Lanes, since: float, until: float) -> _Report:
-    week = WeekReader()
+def _look_back(
+    machine: Machine, week: WeekReader, lanes: _Lanes, since: float, until: float
+) -> _Report:
     past = week.ask(partial(read_past, since=since, until=until))
     line = timeline(past, Journalctl(), since, until, machine.clock.now())
     grid = Grid(past, since, until)
@@ -166,6 +177,16 @@ def _look_back(machine: Machine, lanes: _Lanes, since: float, until: float) -> _
             "plot": drawn,
         },
     )
+
+
+@contextmanager
+def _without_collecting() -> Iterator[None]:
+    """A week's rows hold no cycles, and looking for some takes a sixth of the time."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.enable()
 
 
 @contextmanager

@@ -121,11 +121,11 @@ def subject(root):
     from hosttune.cli.main import cli
     from hosttune.machine.live import LiveMachine
     from hosttune.machine.live.instruments import LiveInstruments
-    from hosttune.machine.recorded.devices import RecordedUnits
+    from hosttune.machine.recorded.devices import RecordedContainers, RecordedUnits
 
     machine = LiveMachine()
     machine.files.root = machine.state.root = root
-    machine.units = RecordedUnits(machine.files, None)
+    machine.units = RecordedUnits(machine.files, None, RecordedContainers(machine.files, None))
     measure.open_machine = lambda _: machine
     psutil.PROCFS_PATH = f"{root}/proc"
     LiveInstruments.files = machine.files

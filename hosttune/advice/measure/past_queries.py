@@ -63,15 +63,17 @@ class Queries:
 
     def _by(self, key: str, table: str, names: str) -> dict[Any, Columns]:
         """In step with the host's columns, with None for a sample that lacks the row."""
-        samples, found = self.host["sample"], dict[Any, dict[int, Sequence[Any]]]()
         chosen = f"SELECT sample FROM samples WHERE {_IN_WINDOW}"
-        query = f"SELECT {names}, {key} FROM {table} WHERE sample IN ({chosen})"
-        for row in self.database.execute(query, self.window):
-            found.setdefault(row[-1], {})[row[0]] = row
-        absent = [None] * (names.count(",") + 2)
+        keys = f"SELECT DISTINCT {key} FROM {table} WHERE sample IN ({chosen})"
+        own = ", ".join(f"own.{name}" for name in names.split(", "))
+        query = (
+            f"SELECT {own} FROM samples LEFT JOIN {table} AS own "
+            f"ON own.sample = samples.sample AND own.{key} = :key "
+            f"WHERE {_IN_WINDOW} ORDER BY samples.sample"
+        )
         return {
-            name: _columns(f"{names}, {key}", [own.get(sample, absent) for sample in samples])
-            for name, own in sorted(found.items())
+            name: _columns(names, [*self.database.execute(query, {**self.window, "key": name})])
+            for (name,) in sorted(self.database.execute(keys, self.window))
         }
 
     def places(self, lane: str, columns: Columns) -> list[tuple[CpuSet, int]]:

@@ -1,8 +1,8 @@
 """Opens the week of samples for questions."""
 
 import sqlite3
-from collections.abc import Callable
-from contextlib import closing, suppress
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager, suppress
 from typing import TypeVar
 
 from hosttune.errors import Incomplete, NeedsRoot
@@ -46,8 +46,13 @@ class WeekReader:
                     )
         except (sqlite3.Error, week_child.LaterFormat) as error:
             raise Incomplete(f"{self.path} cannot be read: {error}") from None
+
+    @contextmanager
+    def doubting_values(self) -> Iterator[None]:
+        """Around all that uses an answer. SQLite has no checksums, so damage can alter a value."""
+        try:
+            yield
         except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
-            # SQLite keeps no checksums, so damage can turn a value into any other.
             what = f"{self.path} holds a value that hosttune did not write ({error})"
             raise Incomplete(what, "choose another window, or delete the file") from None
 
