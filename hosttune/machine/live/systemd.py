@@ -45,7 +45,7 @@ class Systemd:
                 next_run=values.get("NextElapseUSecRealtime", "").replace("n/a", ""),
                 affinity=CpuSet.parse_or_empty(values.get("CPUAffinity")),
                 slice="" if values.get("ControlGroup") else values.get("Slice", ""),
-                memory_max=parse_size(values.get("MemoryMax", "")) % UNLIMITED,
+                memory_max=parse_size(values.get("MemoryMax", "")) % UNLIMITED,  # none is 0 here
                 numa_mask=_numa_mask(values),
                 swap_max=parse_size(values.get("MemorySwapMax", "")),
                 memory_reserved=parse_size(values.get("MemoryMin", "0")),

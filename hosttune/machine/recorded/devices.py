@@ -162,7 +162,9 @@ class RecordedUnits:
 
     def _put_limit(self, cgroup: str, setting: str, value: int, disk: str = "") -> None:
         if cgroup and self.files.list(cgroups.ROOT + cgroup):
-            self.files.write(limits.path(cgroup, setting), limits.for_kernel(setting, value, disk))
+            self.files.set_limit(
+                limits.path(cgroup, setting), limits.for_kernel(setting, value, disk)
+            )
 
     def drop_override(self, name: str, setting: str) -> None:
         for path in runtime_drop_ins(name, setting):

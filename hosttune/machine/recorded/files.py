@@ -39,9 +39,8 @@ class RecordedFiles:
         return [*self._folders.get(folder, ())]
 
     def write(self, path: str, text: str) -> None:
-        name = posixpath.basename(path)
-        if name in cgroup_limits.UNSET_TEXTS and (before := self.read(path)) is not None:
-            self._set_limit(path, cgroup_limits.written(name, before, text))
+        if posixpath.basename(path) in cgroup_limits.UNSET_TEXTS and self.read(path) is not None:
+            self.set_limit(path, text)
             return
         if path not in self.texts:
             raise Incomplete(f"writing {posixpath.basename(path)}: No such file or directory")
@@ -54,9 +53,11 @@ class RecordedFiles:
         for changed, value in (changes or hwmon.write(self, path, text) or {path: text}).items():
             self.put(changed, f"{value}\n")
 
-    def _set_limit(self, path: str, text: str) -> None:
+    def set_limit(self, path: str, text: str) -> None:
         """A limit that is unset needs no file, and so leaves no trace in the recording."""
-        if text != cgroup_limits.UNSET_TEXTS[posixpath.basename(path)]:
+        name = posixpath.basename(path)
+        text = cgroup_limits.written(name, self.read(path) or "", text)
+        if text != cgroup_limits.UNSET_TEXTS[name]:
             self.put(path, text)
         elif path in self.texts:
             self.remove_tree(path)

@@ -10,6 +10,7 @@ from hosttune.kinds import MEMORY
 from hosttune.layout.model import Lane
 from hosttune.ledger import Entry, Key
 from hosttune.machine import cgroups, limits, meminfo
+from hosttune.machine.ports import SWAP_LIMIT
 from hosttune.settings.base import Loss
 from hosttune.settings.cgroup_limit import CgroupLimit, Limiting, Reading
 from hosttune.tenants.holders import Holder
@@ -31,8 +32,11 @@ class MemoryLimit(CgroupLimit):
             stored = self.own_files.stored_size(name, part, self.total)
         elif unit := self.loaded_unit(holder):
             stored = limits.stored_size(unit, part)
+        in_force = limits.size_in_force(self.files, holder.cgroup, part)
+        if in_force is None and not holder.unit and part != SWAP_LIMIT:
+            in_force = limits.UNSET[part]  # the controller is off there, and the write must say so
         return Reading(
-            in_force=limits.size_in_force(self.files, holder.cgroup, part),
+            in_force=in_force,
             stored=stored,
             in_files=self.own_files.size(name, part, self.total),
             is_overridden=bool(holder.unit) and self.own_files.is_overridden(name, part),

@@ -224,6 +224,15 @@ def test_limits_outlast_a_release_of_the_pins_and_need_no_docker_to_stay_or_go(b
     assert (gibs(box, "memory.max", builder), overrides(box)) == (["max"], [])
 
 
+def test_a_container_without_the_controller_is_a_failure(box):
+    lanes(box, f"memory_max: 8 GiB, {TENANTS}")
+    machine, missing = box.machine(), f"{folder(box, 'sglang')}/memory."
+    read = machine.files.read
+    machine.files.read = lambda path: None if path.startswith(missing) else read(path)
+    (error,) = apply(machine, Request(str(box.config_path)), lambda *_: None).errors
+    assert error.startswith("container sglang: memory_max") and "No such file" in error
+
+
 # Reservations.
 
 RESERVED = "memory_reserved: 32 GiB, containers: [sglang]"
