@@ -161,7 +161,7 @@ class RecordedUnits:
         self._all()[name] = replace(stored, **fields)
 
     def _put_limit(self, cgroup: str, setting: str, value: int, disk: str = "") -> None:
-        if cgroup and self.files.list(cgroups.ROOT + cgroup):
+        if cgroup:
             self.files.set_limit(
                 limits.path(cgroup, setting), limits.for_kernel(setting, value, disk)
             )
