@@ -157,7 +157,8 @@ def test_schema_code_and_docs_name_the_same_keys():
     entries = {"by_slowing", *SCHEMA["$defs"]["slowing"]["properties"]}
     assert entries <= {*of_targets}
     targets = {key for key, rule in rules if rule.get("x-read", "").startswith("target_")}
-    assert {*read, *conditions, *KIND_OF, *entries, *targets, "when"} == keys
+    settings = {name.partition(".")[0] for name in KIND_OF}
+    assert {*read, *conditions, *settings, *entries, *targets, "when"} == keys
     manual = (ROOT / "docs/config.md").read_text()
     cells = re.findall(r"^\| (`\w+`(?:, `\w+`)*) \|", manual, re.MULTILINE)
     assert {*re.findall(r"\w+", " ".join(cells))} == keys
