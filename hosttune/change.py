@@ -7,7 +7,7 @@ from typing import Any, Generic, TypeVar
 from hosttune.cpuset import EMPTY, CpuSet
 from hosttune.ledger import CAUSES, Actor, Entry, Key, Rule
 
-CONFIG, NEW, HARDWARE, DRIFT, PROFILE, TARGET = CAUSES
+CONFIG, NEW, HARDWARE, DRIFT, PROFILE, TARGET, LOAN = CAUSES
 
 V = TypeVar("V")
 

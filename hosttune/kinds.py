@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 FREQUENCY, CONTAINERS, UNITS, GPUS = "frequency", "containers", "units", "gpus"
 VMS, SHIELD, MEMORY, DISKS, CACHE = "vms", "shield", "memory", "disks", "cache"
+LOANS = "loans"
 
 
 @dataclass(frozen=True)
@@ -18,6 +19,7 @@ class Kind:
     # It works around the tenants, so it runs when they change or are released.
     follows_tenants: bool = False
     limits_tenants: bool = False  # a new tenant needs it too
+    follows_loans: bool = False  # a loan of a core changes what is wanted of it
     outlasts_reboot: bool = False
     has_events: bool = False  # the daemon hears of new targets, and passes over just those
     has_births: bool = False  # the daemon passes over it when a cgroup appears
@@ -25,7 +27,7 @@ class Kind:
 
 
 TABLE = {
-    FREQUENCY: Kind("cpufreq", turn=1),
+    FREQUENCY: Kind("cpufreq", turn=1, follows_loans=True),
     CONTAINERS: Kind(
         "cpusets",
         turn=3,
@@ -39,7 +41,8 @@ TABLE = {
     SHIELD: Kind("shield", turn=5, follows_tenants=True, has_births=True),
     MEMORY: Kind("memory", turn=6, limits_tenants=True),
     DISKS: Kind("disks", turn=7, limits_tenants=True),
-    CACHE: Kind("cache", turn=9),
+    CACHE: Kind("cache", turn=9, follows_loans=True),
+    LOANS: Kind("cpusets", turn=0, follows_loans=True),
     GPUS: Kind("gpus", turn=8, needs_lanes=False, is_slow=True),
 }
 
@@ -50,6 +53,7 @@ TENANT_KINDS = frozenset(name for name, kind in TABLE.items() if kind.places_ten
 IMPLIED_KINDS = frozenset(name for name, kind in TABLE.items() if kind.in_every_lane)
 FOLLOWING_KINDS = frozenset(name for name, kind in TABLE.items() if kind.follows_tenants)
 LIMITING_KINDS = frozenset(name for name, kind in TABLE.items() if kind.limits_tenants)
+LOAN_KINDS = frozenset(name for name, kind in TABLE.items() if kind.follows_loans)
 BIRTH_KINDS = frozenset(name for name, kind in TABLE.items() if kind.has_births)
 EVENT_KINDS = frozenset(name for name, kind in TABLE.items() if kind.has_events)
 SLOW_KINDS = frozenset(name for name, kind in TABLE.items() if kind.is_slow)

@@ -7,7 +7,7 @@ from typing import NamedTuple, TypeVar
 
 from hosttune.cpuset import EMPTY, HIGHEST_NUMBER, CpuSet
 from hosttune.errors import listed, quoted
-from hosttune.kinds import FOLLOWING_KINDS, TABLE, TENANT_KINDS
+from hosttune.kinds import FOLLOWING_KINDS, LOANS, TABLE, TENANT_KINDS
 from hosttune.ledger_revision import REVISION, revise
 from hosttune.records import Record, dump_document, expect, from_json, parse_document, to_json
 from hosttune.topology import EFFICIENCY, NOWHERE, PERFORMANCE, Core
@@ -24,8 +24,8 @@ LOST_RULE_FIX = (
 Part = TypeVar("Part")
 Figures = dict[str, dict[str, float]]  # metric -> lane or card -> value
 
-CAUSES = ("config", "new", "hardware", "drift", "profile", "target")
-CONFIG, NEW, HARDWARE, DRIFT, PROFILE, TARGET = CAUSES
+CAUSES = ("config", "new", "hardware", "drift", "profile", "target", "loan")
+CONFIG, NEW, HARDWARE, DRIFT, PROFILE, TARGET, LOAN = CAUSES
 
 
 class Key(NamedTuple):
@@ -77,6 +77,7 @@ class Entry:
     parent: str = ""  # the slice in which a container starts, unless that is the usual one
     before_heat: str = ""  # where only heat sets this, the value that returns once it is cool
     tenant: str = ""  # such as "container web", where the key names only its cgroup or its scope
+    lendable: CpuSet = EMPTY  # the CPUs that a loan may have added to what was found
 
 
 @dataclass(frozen=True)
@@ -268,6 +269,13 @@ class Ledger:
         return ledger
 
 
+def entries_in(data: bytes, kind: str) -> dict[Key, Entry]:
+    """Those of one kind, for when there is no time to read it all. Raises ValueError."""
+    rows = expect(parse_document(data, VERSION, LARGEST_BYTES).get("entries"), dict, "entries")
+    own = (_keyed(_record(Entry, row), n) for n, row in rows.items() if n.startswith(f"{kind}/"))
+    return {key: entry for keyed in own for key, entry in keyed.items()}
+
+
 def _entries_json(entries: Mapping[Key, Entry]) -> dict[str, object]:
     return {"/".join(key): to_json(entry) for key, entry in entries.items()}
 
@@ -292,7 +300,7 @@ def _keyed(entry: Entry, name: object) -> dict[Key, Entry]:
     if key.kind in TENANT_KINDS:
         CpuSet.parse_or_empty(entry.settled)
         CpuSet.parse_or_empty(entry.found)
-    elif key.kind in FOLLOWING_KINDS:
+    elif key.kind in FOLLOWING_KINDS or key.kind == LOANS:
         for cpus in (entry.found, entry.wanted, entry.settled):
             CpuSet.parse_or_empty(cpus)
     elif max(map(len, (entry.found, entry.wanted, entry.settled))) > LONGEST_VALUE:

@@ -2,6 +2,7 @@
 
 import io
 import sys
+from pathlib import Path
 
 from rich.console import Console
 from rich.terminal_theme import TerminalTheme
@@ -9,13 +10,13 @@ from rich.terminal_theme import TerminalTheme
 from hosttune.advice.status.page import page
 from hosttune.advice.status.reading import read_status
 from hosttune.cpuset import CpuSet
-from hosttune.data import REFERENCE_CONFIG
 from hosttune.data.workstation import container, workstation
 from hosttune.machine.ports import CPUS, Unit
 from hosttune.machine.recorded import RecordedMachine
 from hosttune.passes.apply import apply
 from hosttune.passes.request import Request
 
+REFERENCE_CONFIG = str(Path(__file__).parents[1] / "etc/hosttune/hosttune.yaml")
 # rich's own template fetches a font from the web.
 TEMPLATE = """\
 <svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {width} {height}" role="img">

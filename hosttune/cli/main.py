@@ -39,6 +39,7 @@ GROUPS = {
         "get": "Print one value of a lane",
         "run": "Run a command inside a lane",
         "daemon": "Correct drift as it happens; systemd runs this",
+        "recall": "End every loan of cores; systemd runs this",
     },
 }
 COMMANDS = {name: text for group in GROUPS.values() for name, text in group.items()}

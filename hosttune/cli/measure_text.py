@@ -8,6 +8,7 @@ from hosttune.advice.measure.model import (
     Finding,
     GpuUse,
     LaneUse,
+    LoanUse,
     Measurement,
     Spread,
     TenantUse,
@@ -17,6 +18,7 @@ from hosttune.advice.measure.window import IDLE_CORES
 from hosttune.advice.measure.wording import disk_rate
 from hosttune.cli.figures import MISSING, clock, columns, degrees, figure, watts
 from hosttune.cpuset import CpuSet
+from hosttune.errors import plural
 from hosttune.machine.counters import PASSIVE_UNITS
 from hosttune.quantities import format_size
 
@@ -39,6 +41,7 @@ def tables(seen: Measurement, when: str, online: CpuSet) -> Iterator[str]:
     yield ""
     yield from columns([*_load_rows(seen)])
     yield ""
+    yield from (_loan_line(lane, lane.loan) for lane in seen.lanes if lane.loan)
     yield f"package: {watts(seen.package_watts)}, hottest {degrees(seen.celsius)}"
     yield from map(_gpu_line, seen.gpus)
 
@@ -116,6 +119,14 @@ def _tenant_row(tenant: TenantUse, online: CpuSet) -> list[str]:
 
 def _spread(used: Spread) -> list[str]:
     return [f"{cores:.2f}" for cores in (used.mean, used.p95, used.peak)]
+
+
+def _loan_line(lane: LaneUse, loan: LoanUse) -> str:
+    recalls = f"{loan.recalls or 'no'} {plural('recall', loan.recalls)}"
+    cost = (
+        f", at which it waited {1000 * loan.waited_seconds:.0f} ms in all" if loan.recalls else ""
+    )
+    return f"lane {lane.name} lent {loan.cores:.2f} cores on average, with {recalls}{cost}"
 
 
 def _gpu_line(card: GpuUse) -> str:

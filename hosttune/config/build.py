@@ -1,8 +1,11 @@
 """Tree -> Config. Values of the wrong shape are skipped here: the schema reports those."""
 
+from collections.abc import Collection
+
 from hosttune.config import keys, values
 from hosttune.config.cards import read_cards
 from hosttune.config.document import Node
+from hosttune.config.loans import read_lend
 from hosttune.config.model import Config, ContainerRule, LaneConfig, Selector
 from hosttune.config.profiles import read_profiles
 from hosttune.config.reader import Reader
@@ -24,7 +27,9 @@ class Builder(Reader):
         slowing = read_slowing(self, keep_below, lanes.fields)
         return Config(
             digest=digest,
-            lanes=tuple(self.lane(key, lanes.keys[key], n) for key, n in lanes.fields.items()),
+            lanes=tuple(
+                self.lane(key, lanes.keys[key], n, lanes.fields) for key, n in lanes.fields.items()
+            ),
             cards=tuple(read_cards(self, fields.get("gpus", nothing))),
             profiles=read_profiles(self, fields.get("profiles", nothing), lanes.fields, slowing),
             metrics=bool(self.value(fields.get("metrics"), values.boolean)),
@@ -33,7 +38,7 @@ class Builder(Reader):
             remember_usage=self.value(fields.get("remember_usage"), values.boolean) is not False,
         )
 
-    def lane(self, name: str, place: Place, node: Node) -> LaneConfig:
+    def lane(self, name: str, place: Place, node: Node, lanes: Collection[str]) -> LaneConfig:
         self.value(Node(place, name), values.lane_name)
         fields = node.fields
         if "cores" in fields and "cpus" in fields:
@@ -56,6 +61,7 @@ class Builder(Reader):
             memory_nodes=self.memory_nodes(fields.get("memory_nodes")),
             settings=self.wants(fields, keys.rules_of("lane")),
             former_names=self.texts(fields.get("former_names"), values.lane_name),
+            lend=read_lend(self, fields.get("lend"), name, lanes),
         )
 
     def extent(self, node: Node | None, key: str) -> CpuSet:

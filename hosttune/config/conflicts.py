@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
-from hosttune.config import cards
+from hosttune.config import cards, loans
 from hosttune.config.model import CAP, FLOOR, INTERRUPTS, Config, LaneConfig, Patch, slice_name
 from hosttune.cpuset import EMPTY, CpuSet
 from hosttune.errors import Place, Problem, quoted
@@ -19,6 +19,7 @@ def conflicts(config: Config) -> Iterator[Problem]:
     for patch in config.patches:
         yield from _floors_above_caps(patch)
     yield from cards.conflicts(config)
+    yield from loans.conflicts(config.lanes)
 
 
 def _floors_above_caps(patch: Patch) -> Iterator[Problem]:

@@ -7,7 +7,7 @@ from typing import Any
 from hosttune.config.keys import KIND_OF
 from hosttune.cpuset import CpuSet
 from hosttune.errors import Place
-from hosttune.kinds import FOLLOWING_KINDS, IMPLIED_KINDS
+from hosttune.kinds import FOLLOWING_KINDS, IMPLIED_KINDS, LOANS
 from hosttune.topology import Card
 
 CAP, FLOOR = "max_frequency", "min_frequency"
@@ -91,6 +91,13 @@ class ContainerRule:
 
 
 @dataclass(frozen=True)
+class Lend:
+    to: str
+    spare: int
+    place: Place
+
+
+@dataclass(frozen=True)
 class LaneConfig(HasWants):
     name: str
     places: Mapping[str, Place]  # by key; "" is the lane's name
@@ -104,6 +111,7 @@ class LaneConfig(HasWants):
     memory_nodes: CpuSet | str | None
     settings: Wants
     former_names: Mapping[str, Place] = field(default_factory=dict)
+    lend: Lend | None = None
 
     @property
     def extent_place(self) -> Place:
@@ -248,13 +256,18 @@ class Config:
         return frozenset(entry.kind for entry in self.slowing)
 
     @property
+    def lends(self) -> bool:
+        return any(lane.lend for lane in self.lanes)
+
+    @property
     def needs_daemon(self) -> bool:
-        return bool(self.slowing) or any(profile.busy for profile in self.profiles)
+        return bool(self.slowing) or self.lends or any(profile.busy for profile in self.profiles)
 
     @property
     def kinds(self) -> frozenset[str]:
         """Those that it names."""
         kinds = self.patch.kinds | self.profile_kinds | self.slowed_kinds
+        kinds |= {LOANS} if self.lends else set()
         # A named slice may hold another lane's tenants, and must then be pinned around them.
         if any(unit.endswith(".slice") for lane in self.lanes for unit in lane.units):
             kinds |= FOLLOWING_KINDS

@@ -30,7 +30,7 @@ class OpenDriver:
             return ()
         try:
             self._watch = self._watch or self.open_nvidia()
-            cards, error = self._watch.sample(), self._watch.error
+            cards, error = self._watch.sample(with_pids), self._watch.error
         except OSError as failure:
             cards, error = (), f"NVML failed: {failure}"
         if not cards:
@@ -58,8 +58,8 @@ class CardMeter:
         self._with_celsius: set[str] = set()
         self._with_watts: set[str] = set()
 
-    def sample(self) -> Sequence[GpuUsage]:
-        return self._all.sample()
+    def sample(self, with_pids: bool = False) -> Sequence[GpuUsage]:
+        return self._all.sample(with_pids)
 
     def hottest(self, cards: Sequence[GpuUsage]) -> Reading:
         values = {card.label: card.celsius for card in cards if card.celsius is not None}

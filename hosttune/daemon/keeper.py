@@ -1,7 +1,6 @@
 """Keeps the targets and `busy` between passes: it reads, chooses, and asks for a pass to write."""
 
 import math
-import os
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
@@ -12,20 +11,21 @@ from hosttune.config.model import ANY_CARD, TEMPERATURES
 from hosttune.cpuset import CpuSet
 from hosttune.daemon.card_meter import NvidiaWatch
 from hosttune.daemon.controllers import Controllers
+from hosttune.daemon.lending import Lending
 from hosttune.daemon.meters import Look, Meters
 from hosttune.daemon.slowable import Slowable, slowable_cards, slowable_lanes
 from hosttune.daemon.work import Busy
 from hosttune.engine.history import record_act
 from hosttune.errors import Incomplete, Level, Log
 from hosttune.kinds import GPUS
+from hosttune.machine.author import Author
 from hosttune.machine.ports import TARGETS_PATH, Machine
-from hosttune.machine.processes import process_start
 from hosttune.passes.pause import OPERATOR_PATH
 from hosttune.passes.report import Report
 from hosttune.policy.steps import Inputs
 from hosttune.profiles import memory
 from hosttune.targets import lines
-from hosttune.targets.choices import Author, Choices, Reading, read_choices, write_choices
+from hosttune.targets.choices import Choices, Reading, read_choices, write_choices
 
 LOOK_SECONDS, HURRIED_SECONDS = 2.0, 1.0
 QUIET_SECONDS = 600
@@ -39,8 +39,10 @@ class Due(NamedTuple):
 
 
 class Keeper:
-    def __init__(self, machine: Machine, log: Log, open_nvidia: Callable[[], NvidiaWatch]) -> None:
-        self.machine, self.log, self.open_nvidia = machine, log, open_nvidia
+    def __init__(
+        self, machine: Machine, log: Log, open_nvidia: Callable[[], NvidiaWatch], lending: Lending
+    ) -> None:
+        self.machine, self.log, self.open_nvidia, self.lending = machine, log, open_nvidia, lending
         self.choices = read_choices(machine)
         self.controllers, self.busy = Controllers(self.choices.caps), Busy(self.choices.busy)
         self.inputs: Inputs | None = None
@@ -51,7 +53,7 @@ class Keeper:
         self._warned_at: dict[str, float] = {}  # by target
         self._orders: list[bytes | None] = []
         self._failure = ""  # what the log has already
-        self._author = Author(os.getpid(), process_start(machine.files, os.getpid()))
+        self._author = Author.this_process(machine)
 
     @property
     def seconds_left(self) -> float:
@@ -83,6 +85,7 @@ class Keeper:
             self.meters, self._orders = Meters(self.machine, self.open_nvidia), self._read_orders()
             self.next_look = self.machine.clock.monotonic() + LOOK_SECONDS
         self.inputs, context = inputs, report.context or report.surveys[0].survey.context
+        context = replace(context, layout=context.layout.as_lent())
         self.lanes = {lane.name: lane.cpus for lane in context.layout.lanes}
         entries = [entry for entry in inputs.config.slowing if entry.kind not in inputs.released]
         for survey in (found.survey for found in report.surveys):
@@ -107,7 +110,8 @@ class Keeper:
             return None
         config, before, limits = self.inputs.config, self.choices, self.controllers.limits
         watched = {profile.busy.value for profile in config.profiles if profile.busy}
-        look = self.meters.look({*limits, *watched & {ANY_CARD}})
+        look = self.meters.look({*limits, *watched & {ANY_CARD}}, self.lending.is_alert)
+        self.lending.see_cards(look.cards)
         self.controllers.see(look, self.machine.files)
         self.busy.see(watched, self.lanes, look)
         self._publish({name: self._latest(name, look) for name in limits})
@@ -151,7 +155,7 @@ class Keeper:
     def _publish(self, readings: dict[str, Reading]) -> None:
         readings = {name: self.controllers.judged(name, each) for name, each in readings.items()}
         self._tell(readings)
-        author = replace(self._author, monotonic=self.machine.clock.monotonic())
+        author = self._author.now(self.machine)
         self._write(Choices(self.controllers.caps, readings, self.busy.names, author))
 
     def _write(self, choices: Choices) -> None:

@@ -14,10 +14,18 @@ from hosttune.config.load import digest_of, read_config
 from hosttune.daemon.alarm import Alarm
 from hosttune.daemon.card_meter import NvidiaWatch
 from hosttune.daemon.keeper import Keeper
+from hosttune.daemon.lending import Lending
 from hosttune.engine.results import STATE, remark_lines
 from hosttune.engine.write_watch import WriteWatch
 from hosttune.errors import HosttuneError, Incomplete, Level, Log, Refused
-from hosttune.kinds import ALL_KINDS, BIRTH_KINDS, EVENT_KINDS, FOLLOWING_KINDS, SLOW_KINDS
+from hosttune.kinds import (
+    ALL_KINDS,
+    BIRTH_KINDS,
+    EVENT_KINDS,
+    FOLLOWING_KINDS,
+    LOAN_KINDS,
+    SLOW_KINDS,
+)
 from hosttune.machine.live.nvml_watch import UsageWatch
 from hosttune.machine.ports import Machine
 from hosttune.passes.apply import apply
@@ -35,6 +43,7 @@ WHOLE_PASS = "pass"  # the kind of a failure that stopped a pass before it began
 
 class Signal(Enum):
     BIRTH = "birth"
+    LOAN = "loan"
     RELOAD = "reload"
     RESYNC = "resync"
     STOP = "stop"
@@ -56,7 +65,8 @@ class Daemon:
         self.inbox: queue.SimpleQueue[str | Signal] = queue.SimpleQueue()
         self.listener: threading.Thread | None = None
         self.alarm: Alarm | None = None
-        self.keeper = Keeper(machine, log, open_nvidia)
+        self.lending = Lending(machine, log, lambda: self.inbox.put(Signal.LOAN))
+        self.keeper = Keeper(machine, log, open_nvidia, self.lending)
         self.said: dict[str, set[str]] = {}  # by kind: failures that are in the log already
         self.missed: set[str] = set()
         self.refusals: dict[str, Refused] = {}  # by the digest of the file, while it is refused
@@ -76,9 +86,10 @@ class Daemon:
         self.periodic_pass()
         self.notify("READY=1")
         while True:
+            self.lending.start()
             self.notify("WATCHDOG=1")
             waits = (self.feed_seconds, self.next_pass - time.monotonic(), self.keeper.seconds_left)
-            messages = self._wait(min(waits))
+            messages = self.take_messages(min(waits))
             ids = frozenset(
                 message
                 for message in messages
@@ -86,12 +97,9 @@ class Daemon:
             )
             self.id_count += len(ids)
             if Signal.STOP in messages:
-                self.notify("STOPPING=1")
-                if self.alarm:
-                    self.alarm.stop()
-                self.keeper.stop()
-                self.watch.close()
+                self._stop(messages)
                 return
+            self.write_loans(messages)
             if Signal.RESYNC in messages:
                 self.docker_enforces = False  # it may have come back as another version
             if Signal.SWITCH in messages and self.alarm:
@@ -109,6 +117,19 @@ class Daemon:
                     self._pass(kinds, ids)
             self._heal_writes()
             self.keep_targets()
+
+    def _stop(self, messages: Set[str | Signal]) -> None:
+        self.notify("STOPPING=1")
+        self.lending.stop()
+        self.write_loans(messages | self.take_messages(0))
+        if self.alarm:
+            self.alarm.stop()
+        self.keeper.stop()
+        self.watch.close()
+
+    def write_loans(self, messages: Set[str | Signal]) -> None:
+        if Signal.LOAN in messages:
+            self._pass(LOAN_KINDS, None, is_step=True)
 
     def keep_targets(self) -> None:
         if self.keeper.seconds_left <= 0 and (due := self.keeper.look()):
@@ -129,7 +150,7 @@ class Daemon:
     def _is_due(self) -> bool:
         return self.id_count > MOST_IDS or time.monotonic() >= self.next_pass
 
-    def _wait(self, seconds: float) -> set[str | Signal]:
+    def take_messages(self, seconds: float) -> set[str | Signal]:
         messages: set[str | Signal] = set()
         with suppress(queue.Empty):
             messages.add(self.inbox.get(timeout=max(0, seconds)))
@@ -185,6 +206,8 @@ class Daemon:
         )
         if SLOW_KINDS & report.kinds and not report.is_waiting:
             self.next_slow_pass = started + SLOW_PERIOD_SECONDS - 1
+        if report.context and report.inputs and not report.pauses:
+            self.lending.follow(report.context)
         self.after_pass(report)
         self._watch(report, is_whole)
         self._tell(report, is_whole)

@@ -38,7 +38,7 @@ class Meters:
         self._energy = EnergyMeter(self.files)
         self._energy_since = self.clock.monotonic(), self.clock.now()
 
-    def look(self, names: Collection[str]) -> Look:
+    def look(self, names: Collection[str], with_pids: bool = False) -> Look:
         """It reads only what these targets and conditions need."""
         readings: dict[str, Reading] = {}
         cards: Sequence[GpuUsage] = ()
@@ -46,8 +46,8 @@ class Meters:
             readings[CPU_TEMPERATURE] = self._cpu_temperature()
         if CPU_POWER in names or POWER in names:
             readings[CPU_POWER] = self._cpu_power()
-        if any(name in names for name in (GPU_TEMPERATURE, POWER, ANY_CARD)):
-            cards = self.cards.sample()
+        if with_pids or any(name in names for name in (GPU_TEMPERATURE, POWER, ANY_CARD)):
+            cards = self.cards.sample(with_pids)
             readings[GPU_TEMPERATURE] = self.cards.hottest(cards)
         else:
             self.cards.close()

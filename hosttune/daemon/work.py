@@ -33,7 +33,7 @@ def _of_lane(slowable: Slowable, look: Look, files: Files) -> Work | None:
 
 
 def _of_cards(slowable: Slowable, look: Look) -> Work | None:
-    if not (cards := [c for c in look.cards if c.label in slowable.cards and _is_working(c)]):
+    if not (cards := [c for c in look.cards if c.label in slowable.cards and is_working(c)]):
         return None
     watts = [card.watts or 0.0 for card in cards]
     by_power = slowable.entries[0].key == POWER_LIMIT
@@ -45,7 +45,7 @@ def _load(cpus: Iterable[int], look: Look) -> float:
     return sum(look.busy.get(cpu, 0.0) for cpu in cpus)
 
 
-def _is_working(card: GpuUsage) -> bool:
+def is_working(card: GpuUsage) -> bool:
     """Intel's cards give no percentage, and no clock while they rest."""
     return bool(card.mhz) if card.percent is None else card.percent >= LEAST_PERCENT
 
@@ -65,13 +65,13 @@ class Busy:
         worked, rested = {}, {}
         for name in watched:
             if name == ANY_CARD:
-                is_working = any(map(_is_working, look.cards))
+                works = any(map(is_working, look.cards))
                 # A card that does not answer may well be serving.
-                is_resting = not is_working and not any(card.error for card in look.cards)
+                is_resting = not works and not any(card.error for card in look.cards)
             else:
-                is_working = _load(lanes.get(name, ()), look) >= LEAST_CORES
-                is_resting = not is_working
-            gained = look.seconds if is_working else -look.seconds / 2
+                works = _load(lanes.get(name, ()), look) >= LEAST_CORES
+                is_resting = not works
+            gained = look.seconds if works else -look.seconds / 2
             worked[name] = min(max(0.0, self._worked.get(name, 0.0) + gained), BUSY_SECONDS)
             if name in self._rested or worked[name] >= BUSY_SECONDS:
                 rested[name] = self._rested.get(name, 0.0) + look.seconds if is_resting else 0.0

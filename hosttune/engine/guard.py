@@ -15,6 +15,7 @@ from typing import Any
 
 from hosttune.change import (
     DRIFT,
+    LOAN,
     AnyChange,
     Effect,
     Goal,
@@ -29,7 +30,7 @@ from hosttune.config.model import SLICE_ROOT
 from hosttune.cpuset import EMPTY, CpuSet
 from hosttune.engine.survey import Survey
 from hosttune.errors import listed
-from hosttune.kinds import FOLLOWING_KINDS, LANE_KINDS, TENANT_KINDS, UNITS
+from hosttune.kinds import FOLLOWING_KINDS, LANE_KINDS, LOAN_KINDS, LOANS, TENANT_KINDS, UNITS
 from hosttune.layout.model import Layout
 from hosttune.layout.resolve import with_cpus
 from hosttune.ledger import Key, Ledger
@@ -77,6 +78,7 @@ class Guard:
         moves = [c for c in changes if c.phase is Phase.MOVE and c.effect is not Effect.VERIFY]
         lifts = [change for change in changes if change.phase is Phase.LIFT]
         reasons = dict([*self._early_moves(moves), *self._early_lifts(lifts, earlier)][::-1])
+        reasons |= self._early_loans(changes, earlier)
         reasons |= {outcome.change.key: outcome.detail for outcome in self.blocked(changes)}
         return [_deferred(c, reasons[c.key]) for c in changes if c.key in reasons]
 
@@ -106,6 +108,21 @@ class Guard:
             ):
                 yield move.key, f"the CPUs of lane {move.lane} are not capped yet"
 
+    def _early_loans(
+        self, changes: Sequence[AnyChange], earlier: Sequence[Outcome]
+    ) -> Iterator[tuple[Key, str]]:
+        """A lent core has the borrower's limits before it comes, and until it has left."""
+        failed = [o.change for o in earlier if o.is_stopped and o.change.key.kind in LOAN_KINDS]
+        for change in changes:
+            lane = self.layout.lane(change.lane)
+            if change.key.kind == LOANS and change.phase is Phase.CLOSE and lane:
+                if failed or any(x.is_unready(lane, lane.cpus, change.cpus) for x in self._limits):
+                    yield change.key, f"CPUs {change.cpus} lack the limits of lane {lane.name}"
+            elif change.phase is Phase.LIFT:
+                for loan in (c for c in failed if c.key.kind == LOANS and c.phase is Phase.PREPARE):
+                    if loan.cpus & change.cpus:
+                        yield change.key, f"{loan.target.subject} has not given them back"
+
     def _early_lifts(
         self, lifts: Sequence[AnyChange], earlier: Sequence[Outcome]
     ) -> Iterator[tuple[Key, str]]:
@@ -116,7 +133,8 @@ class Guard:
                 yield from ((lift.key, reason) for lift in lifts if lift.cpus & cpus)
         for limit in self._limits if lifts else ():
             # Undoing someone else's limit takes nothing from a tenant that hosttune gave it.
-            own = [lift for lift in lifts if limit.owns(lift.key) and lift.cause != DRIFT]
+            # The end of a loan has its own guard, which need not ask Docker.
+            own = [c for c in lifts if limit.owns(c.key) and c.cause not in (DRIFT, LOAN)]
             if not any(limit.frees(lift, lane) for lift in own for lane in self.layout.lanes):
                 continue
             for tenant, cpus in self._strays(limit, earlier):
@@ -225,7 +243,7 @@ class Guard:
         own = {leaver.tenant.key for leaver in stuck}
         for change in self.survey.changes:
             is_kernels = change.key.kind in FOLLOWING_KINDS and not change.entry.cgroup  # dozens
-            is_made = wanted.get(change.key) == change.entry.wanted
+            is_made = wanted.get(change.key) == change.entry.wanted or change.cause == LOAN
             if change.effect is Effect.VISIBLE and not (is_kernels or is_made or change.key in own):
                 near = next((leaver for leaver in stuck if leaver.cpus & change.cpus), stuck[0])
                 is_same = near.cpus & change.cpus and not change.target.subject

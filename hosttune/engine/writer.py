@@ -3,7 +3,18 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-from hosttune.change import DRIFT, NEW, TARGET, AnyChange, Effect, Outcome, Phase, Remark, Result
+from hosttune.change import (
+    DRIFT,
+    LOAN,
+    NEW,
+    TARGET,
+    AnyChange,
+    Effect,
+    Outcome,
+    Phase,
+    Remark,
+    Result,
+)
 from hosttune.engine import fights
 from hosttune.engine.guard import Guard
 from hosttune.engine.history import log_note, record_changes
@@ -74,8 +85,8 @@ class Writer:
         for setting, own in work.items():
             outcomes += (self._record(o, entries) for o in read_back(setting, own, errors))
         self.outcomes += outcomes
-        # The daemon says when a target begins and ends its slowing, and not each step between.
-        news = (line for line in self.results.add(outcomes) if line.change.cause != TARGET)
+        # Each loan, and each step between the start and the end of a slowing, is too small to log.
+        news = (ln for ln in self.results.add(outcomes) if ln.change.cause not in (TARGET, LOAN))
         for text, lines in folded(news).items():
             self._log_changes(text, lines)
         self._announce_fights()

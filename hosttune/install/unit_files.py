@@ -26,7 +26,7 @@ def render_unit(name: str, command: Sequence[str], config_path: str) -> str:
     lines = []
     for line in Path(FOLDER, name).read_text(encoding="utf-8").splitlines():
         key, _, value = line.partition("=")
-        if key == "ExecStart":
+        if key in ("ExecStart", "ExecStopPost"):
             line = f"{key}={program}{value.removeprefix(PACKAGED_PROGRAM)}{option}"
         elif key == "ConditionPathExists":
             line = line.replace(DEFAULT_CONFIG, config_path.replace("%", "%%"))

@@ -8,6 +8,7 @@ from hosttune.cpuset import EMPTY, CpuSet
 from hosttune.errors import Incomplete, Problem
 from hosttune.kinds import LANE_KINDS
 from hosttune.layout.model import Absence, Lane, Layout
+from hosttune.layout.offers import with_offers
 from hosttune.layout.placement import Placement
 from hosttune.topology import NOWHERE, Topology
 
@@ -45,12 +46,14 @@ def resolve(config: Config, topology: Topology, facts: Facts) -> Resolution:
             what += ", so its tenants are left alone"
             problem = Problem(what, "bring one online, or move the lane", own.extent_place)
             absent.append(Absence(LANE_KINDS, problem))
-    layout = replace(layout, lanes=tuple(lanes), absent=tuple(absent))
+    layout = with_offers(
+        replace(layout, lanes=tuple(lanes), absent=tuple(absent)), config, topology
+    )
     return Resolution(layout, placement.refusals, placement.unknowns, misfits)
 
 
 def with_cpus(layout: Layout, cpus: Mapping[str, CpuSet], topology: Topology) -> Layout:
-    """The layout with these lanes on these CPUs."""
+    """The layout with these lanes on these CPUs. Nothing can be lent in it."""
     core_of = {cpu: number for number, core in enumerate(topology.cores) for cpu in core.cpus}
 
     def placed(lane: Lane) -> Lane:
@@ -66,7 +69,8 @@ def with_cpus(layout: Layout, cpus: Mapping[str, CpuSet], topology: Topology) ->
         return replace(lane, memory_nodes=local and local | layout.gpu_memory)
 
     lanes = (placed(lane) if lane.name in cpus else lane for lane in layout.lanes)
-    return replace(layout, lanes=tuple(lanes))
+    unlent = tuple(replace(lane, borrowed=EMPTY) for lane in lanes)
+    return replace(layout, lanes=unlent, offers=(), lent=EMPTY)
 
 
 def _lane(config: LaneConfig) -> Lane:

@@ -109,6 +109,11 @@ def place_of(unit: Unit) -> str:
     return unit.cgroup or f"{slice_cgroup(unit.slice or DEFAULT_SLICE)}/{unit.id}"
 
 
+def usual_place(name: str) -> str:
+    """The cgroup of a unit of that name, unless it asks for another slice."""
+    return slice_cgroup(name) if name.endswith(".slice") else f"/{DEFAULT_SLICE}/{name}"
+
+
 def lane_slices(files: Files) -> list[str]:
     """Every `hosttune-*.slice` that has a cgroup, whether or not a lane owns it."""
     return sorted(name for name in files.list(f"{ROOT}/{SLICE_ROOT}") if name.endswith(".slice"))

@@ -113,13 +113,16 @@ class BusyMeter:
             yield int(name[3:]), (busy / TICKS_A_SECOND, (idle + iowait) / TICKS_A_SECOND)
 
 
+def used(files: Files, cgroup: str) -> float | None:
+    return _seconds(_USAGE, files.read(f"{ROOT}{cgroup}/cpu.stat") or "")
+
+
 def read(files: Files, cgroup: str) -> Counters | None:
     stat = files.read(f"{ROOT}{cgroup}/cpu.stat") or ""
-    used = _seconds(_USAGE, stat)
-    if used is None:
+    if (seconds := _seconds(_USAGE, stat)) is None:
         return None
     pressure = files.read(f"{ROOT}{cgroup}/cpu.pressure") or ""
-    return Counters(used, _seconds(_THROTTLED, stat) or 0.0, _seconds(_WAITED, pressure))
+    return Counters(seconds, _seconds(_THROTTLED, stat) or 0.0, _seconds(_WAITED, pressure))
 
 
 def _seconds(pattern: re.Pattern[str], text: str) -> float | None:

@@ -30,6 +30,7 @@ from hosttune.machine.ports import (
     BOOT_ID_PATH,
     CPUS,
     LEDGER_PATH,
+    LOANS_PATH,
     SPARE_LEDGER_PATH,
     TARGETS_PATH,
     Container,
@@ -184,7 +185,7 @@ def _hardware_paths(files: Files) -> Iterator[str]:
 
 
 def _state_paths(recording: Recording) -> Iterator[str]:
-    yield from (BOOT_ID_PATH, LEDGER_PATH, SPARE_LEDGER_PATH, TARGETS_PATH)
+    yield from (BOOT_ID_PATH, LEDGER_PATH, SPARE_LEDGER_PATH, TARGETS_PATH, LOANS_PATH)
     groups = {container_cgroup(container) for container in recording.containers or ()}
     groups |= {unit_cgroup(name, unit) for name, unit in (recording.units or {}).items()}
     groups |= {parent for group in groups for parent in cgroups.ancestors(group)}

@@ -4,7 +4,7 @@ import os
 from contextlib import suppress
 from dataclasses import replace
 
-from hosttune.change import DRIFT, Phase, Remark, Result
+from hosttune.change import DRIFT, LOAN, Phase, Remark, Result
 from hosttune.config.load import validation_mark
 from hosttune.config.model import Config
 from hosttune.cpuset import CpuSet
@@ -17,14 +17,15 @@ from hosttune.engine.survey import Survey
 from hosttune.engine.write_watch import WriteWatch
 from hosttune.engine.writer import Writer
 from hosttune.errors import Exit, Incomplete, Level, Log, Refused
-from hosttune.kinds import ALL_KINDS, LANE_KINDS, SLOW_KINDS
-from hosttune.layout.model import Lane, Layout
+from hosttune.kinds import ALL_KINDS, LANE_KINDS, LOANS, SLOW_KINDS
+from hosttune.layout.model import Lane, Layout, has_loan
 from hosttune.ledger import Figures, LaneSummary, Ledger, Stamp
 from hosttune.machine.ports import Machine
 from hosttune.passes import refusals
-from hosttune.passes.accepted import accept
+from hosttune.passes.accepted import accept, last_accepted
 from hosttune.passes.cooling import end_cooling, heat_survey
 from hosttune.passes.kills import Kills
+from hosttune.passes.loans import recall
 from hosttune.passes.metrics import publish, target_figures
 from hosttune.passes.pause import Pause, active_pauses, is_reverted, released_kinds, skipped_kinds
 from hosttune.passes.recovery import Recovery
@@ -37,6 +38,18 @@ def apply(machine: Machine, request: Request, log: Log, watch: WriteWatch | None
     """Changes are logged as they are made; failures are left to the caller."""
     with machine.state.lock():
         return Pass(machine, request, log, watch=watch).run()
+
+
+def end_loans(machine: Machine, config_path: str, log: Log) -> Report:
+    """The borrowers leave before this waits for the lock."""
+    recall(machine)
+    if not _kinds_on_loan(Store(machine).ledger):
+        return Report((), machine.clock.now())
+    with machine.state.lock():
+        ending = Pass(machine, Request(config_path), log)
+        ending.end_loans()
+        ending.store.save()
+        return ending.report
 
 
 class Pass:
@@ -69,6 +82,8 @@ class Pass:
         skipped -= released_kinds(self.pauses)  # a revert outranks a sweep
         if released_kinds(self.pauses) >= ALL_KINDS:
             request = replace(request, releases=True)
+        elif self.pauses:
+            self.end_loans()
         end_cooling(self.ledger, (ALL_KINDS if request.is_daemons else request.kinds) - skipped)
         kills = Kills(self.machine, self.ledger)
         unread = self._recover(request, skipped)
@@ -93,6 +108,24 @@ class Pass:
         kills.record(self.log)
         self._finish()
         return self.report
+
+    def end_loans(self) -> None:
+        """It writes nothing else, so it can run in a pause, and under the config that lent."""
+        if not (kinds := _kinds_on_loan(self.ledger)):
+            return
+        recall(self.machine)
+        path = self.request.config_path
+        request = Request(path, kinds, source=last_accepted(self.machine, path))
+        try:
+            survey = surveyed(self.machine, self.ledger, request).survey
+        except Refused as refusal:
+            what = f"lent cores may keep the borrower's cap: {refusal.problems[0]}"
+            self.report.failures.append(Remark(LOANS, what))
+            return
+        for plan in survey.plans:
+            plan.changes = [change for change in plan.changes if change.cause == LOAN]
+        self.writer.write_all(survey)
+        self.ledger.applied |= {kind: survey.context.layout.stamp(kind) for kind in survey.kinds}
 
     def _finish_revert(self, survey: Survey) -> None:
         """What an earlier release has lifted goes back too, once all else has let go of it."""
@@ -252,6 +285,15 @@ class Pass:
             publish(self.machine, ledger, self.pauses)
         except Incomplete as error:
             self.report.failures.append(Remark(STATE, str(error)))
+
+
+def _kinds_on_loan(ledger: Ledger) -> frozenset[str]:
+    entries = ledger.entries.items()
+    return frozenset(
+        key.kind
+        for key, e in entries
+        if key.kind == LOANS or e.pending == LOAN or has_loan(e.layout)
+    )
 
 
 def _lanes_in_force(ledger: Ledger, layout: Layout) -> dict[str, LaneSummary]:

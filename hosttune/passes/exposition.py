@@ -16,6 +16,7 @@ from hosttune.machine.ports import MEMORY_LIMIT
 from hosttune.passes.pause import Pause
 from hosttune.settings.table import all_settings
 from hosttune.targets.choices import Reading
+from hosttune.tenants.loans import Tally
 
 
 def exposition(families: Iterable[Metric]) -> bytes:
@@ -113,6 +114,16 @@ def of_targets(figures: Figures, readings: Mapping[str, Reading]) -> Iterator[Me
         "0 while no daemon runs, or while its sensor cannot be read.",
         {name: name in readings and not reading.trouble for name, reading in known.items()},
     )
+
+
+def of_loans(lenders: Iterable[str], tallies: Mapping[str, Tally]) -> Iterator[Metric]:
+    for name, field, text in (
+        ("lent_core_seconds", "core_seconds", "Cores that the lane has lent, times their seconds."),
+        ("recalls", "recalls", "Loans that ended because the lender needed its cores."),
+        ("recall_waiting_seconds", "waited", "Time that the lender had no CPU at those recalls."),
+    ):
+        values = {(lane,): getattr(tallies.get(lane, Tally()), field) for lane in lenders}
+        yield family(f"lane_{name}_total", text, ["lane"], values)
 
 
 def family(name: str, text: str, labels: list[str], values: Mapping[Any, float]) -> Metric:

@@ -3,10 +3,12 @@
 from collections.abc import Iterator
 from contextlib import suppress
 
-from hosttune.change import DRIFT, TARGET, Remark
+from hosttune.change import DRIFT, LOAN, TARGET, Remark
 from hosttune.engine.results import STATE
 from hosttune.errors import Incomplete, Problem
+from hosttune.kinds import LOANS
 from hosttune.machine.ports import Machine
+from hosttune.passes.loans import lent_now
 from hosttune.passes.pause import released_kinds
 from hosttune.passes.report import Report
 from hosttune.passes.request import Surveyed
@@ -22,18 +24,29 @@ def drop_steps(machine: Machine, found: Surveyed) -> None:
     if not (found.inputs and found.inputs.config.slowing):
         return
     choices, failures = read_choices(machine), found.survey.context.ledger.failures
-    if choices.is_current(machine):
+    if choices.author.is_current(machine):
         causes = (TARGET,) if choices.chosen == found.inputs.chosen else (TARGET, DRIFT)
         for setting in found.survey.settings:
             if setting.kind in found.inputs.config.slowed_kinds and not failures.get(setting.kind):
                 setting.plan.changes = [c for c in setting.plan.changes if c.cause not in causes]
 
 
+def drop_loans(machine: Machine, found: Surveyed) -> None:
+    """Nor is a loan that the daemon is making or ending at this moment."""
+    inputs, context = found.inputs, found.survey.context
+    if inputs and inputs.config.lends and read_choices(machine).author.is_current(machine):
+        is_steady = lent_now(machine, inputs.config, context.topology) == inputs.lent
+        causes = (LOAN,) if is_steady else (LOAN, DRIFT)
+        for setting in found.survey.settings:
+            if not context.ledger.failures.get(setting.kind):
+                setting.plan.changes = [c for c in setting.plan.changes if c.cause not in causes]
+
+
 def why_unwatched(machine: Machine, choices: Choices) -> str:
     """Empty where the daemon is at work, or will take up the config within its period."""
-    if choices.is_current(machine):
+    if choices.author.is_current(machine):
         return ""
-    if choices.has_daemon(machine):
+    if choices.author.is_there(machine):
         return lines.DAEMON_HANGS
     with suppress(Incomplete):
         units = machine.units.show([DAEMON_UNIT]) if machine.units.available else {}
@@ -51,13 +64,15 @@ def target_failures(machine: Machine, report: Report) -> list[Remark]:
 def unheld(machine: Machine, inputs: Inputs, kinds: frozenset[str]) -> Iterator[Problem]:
     watching = [each for each in inputs.config.profiles if each.busy and each.kinds & kinds]
     targets = inputs.targets_through(kinds)
-    if not (targets or watching):
+    lenders = [lane.name for lane in inputs.config.lanes if lane.lend and LOANS in kinds]
+    if not (targets or watching or lenders):
         return
     choices = read_choices(machine)
     if why := why_unwatched(machine, choices):
         verb = "are" if len(targets) > 1 else "is"
         effects = [f"{', '.join(targets)} {verb} not held"] if targets else []
         effects += (f"profile {each.name} does not switch" for each in watching)
+        effects += (f"lane {name} lends nothing" for name in lenders)
         yield Problem(f"{why}, so {' and '.join(effects)}", lines.DAEMON_FIX)
         return
     for name, limit in targets.items():

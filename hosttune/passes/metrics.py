@@ -7,12 +7,14 @@ from importlib import import_module
 
 from hosttune.config.model import POWER_LIMIT, TEMPERATURES
 from hosttune.errors import Incomplete
+from hosttune.kinds import LOANS
 from hosttune.ledger import LARGEST_BYTES, Figures, Ledger
 from hosttune.machine.ports import RUN_FOLDER, STATE_FOLDER, Machine
 from hosttune.passes.pause import Pause
 from hosttune.policy.steps import Inputs
 from hosttune.records import from_json, parse_json, to_json
 from hosttune.targets.choices import read_choices
+from hosttune.tenants.loans import read_loans
 
 METRICS_PATH = f"{STATE_FOLDER}/hosttune.prom"
 # Every pass rewrites the textfile, so the daemon leaves its sample where all of them find it.
@@ -50,8 +52,10 @@ def publish(machine: Machine, ledger: Ledger, pauses: Sequence[Pause]) -> None:
     families, text = [*library.of_ledger(ledger, pauses, machine.clock.now())], ""
     if ledger.targets:
         choices = read_choices(machine)
-        readings = choices.readings if choices.is_current(machine) else {}
+        readings = choices.readings if choices.author.is_current(machine) else {}
         families += library.of_targets(ledger.targets, readings)
+    if lendable := ledger.figures.get(LOANS, {}).get("lane_lendable_cores"):
+        families += library.of_loans(lendable, read_loans(machine).tallies)
     if sample := _last_sample(machine):
         what = "When the daemon last sampled the usage."
         families.append(library.family("usage_timestamp_seconds", what, [], {(): sample.time}))

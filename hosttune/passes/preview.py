@@ -5,7 +5,7 @@ from hosttune.engine.reconcile import foretell
 from hosttune.engine.store import Store
 from hosttune.engine.survey import Survey
 from hosttune.machine.ports import Machine
-from hosttune.passes.holding import drop_steps
+from hosttune.passes.holding import drop_loans, drop_steps
 from hosttune.passes.pause import active_pauses, is_reverted, released_kinds
 from hosttune.passes.report import Report
 from hosttune.passes.request import Request, surveyed
@@ -26,6 +26,7 @@ def preview(machine: Machine, request: Request, foresee: bool = False) -> tuple[
     report.notes += [store.warning] if store.warning else []
     report.surveys.append(found)
     drop_steps(machine, found)
+    drop_loans(machine, found)
     name_writers(machine, found.survey.plans)
     survey = foretell(found.survey, report, as_a_pass=foresee)
     report.failures += survey.leftovers(released_kinds(pauses), ())

@@ -9,12 +9,21 @@ from hosttune.config.when import CPU, GPU
 from hosttune.context import Context
 from hosttune.engine.survey import Survey
 from hosttune.errors import Refused
-from hosttune.kinds import ALL_KINDS, BIRTH_KINDS, FOLLOWING_KINDS, GPUS, LIMITING_KINDS
+from hosttune.kinds import (
+    ALL_KINDS,
+    BIRTH_KINDS,
+    FOLLOWING_KINDS,
+    FREQUENCY,
+    GPUS,
+    LIMITING_KINDS,
+    LOANS,
+)
 from hosttune.layout.model import NOTHING, Layout
 from hosttune.ledger import Ledger
 from hosttune.machine.ports import Machine
 from hosttune.passes.accepted import or_last_accepted
 from hosttune.passes.inputs import bare_context, chosen_caps, wanted_on
+from hosttune.passes.loans import lent_now
 from hosttune.passes.pause import Pause, is_reverted, released_kinds, skipped_kinds
 from hosttune.policy.steps import Inputs, Trial, wanted
 from hosttune.profiles.moment import Moment
@@ -32,7 +41,7 @@ class Request:
     docker_enforces: bool = False
     releases: bool = False  # the kinds are released, and the config is read only for a lost ledger
     follows_write: bool = False  # the daemon has heard an outside write to one of these kinds
-    is_step: bool = False  # the daemon has chosen other caps for a target
+    is_step: bool = False  # the daemon has chosen other caps for a target, or another loan
     at: float | None = None  # the time that profiles go by, in place of the clock's
     source: bytes | None = None  # stands in for what the file holds now
     falls_back: bool = False  # if the file is refused, the last accepted config is used
@@ -81,6 +90,7 @@ def surveyed(
             config,
             request.trial.profiles_on if request.trial else moment.on if moment else (),
             chosen=chosen_caps(machine, config),
+            lent=lent_now(machine, config, context.topology),
             trial=request.trial,
             released=released_kinds(pauses),
             reverts=is_reverted(pauses),
@@ -119,6 +129,9 @@ def _scope(
     if request.is_daemons and any(layout.is_edited_since(applied.get(k, "")) for k in stale):
         # Part of an edit would leave the host between two configs.
         return replace(context, container_ids=None), ALL_KINDS
+    # Any pass ends a loan that is over, and lends to new jobs. A larger loan needs its caps first.
+    if LOANS in named and (FREQUENCY in kinds or not layout.lent or LOANS not in stale):
+        kinds |= {LOANS}
     if request.container_ids is not None:
         kinds |= named & LIMITING_KINDS
         # A new container can make a named slice mixed, and that slice must then be widened.

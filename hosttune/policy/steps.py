@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 
 from hosttune.config.keys import KIND_OF
 from hosttune.config.model import Config, GpuKey, Patch, Profile, Slowing, Want, Wants
+from hosttune.cpuset import EMPTY, CpuSet
 from hosttune.kinds import ALL_KINDS, CONTAINERS, UNITS
 from hosttune.layout.model import Lane, Layout
 from hosttune.policy.patches import lowered, overridden, patched
@@ -29,6 +30,7 @@ class Inputs:
     profiles_on: Collection[str] = ()  # by the clock, the sensors and the switches by hand
     cards: Mapping[GpuKey, Sequence[Card]] = field(default_factory=dict)  # that each key names
     chosen: Mapping[str, int] = field(default_factory=dict)  # by the daemon, for `by_slowing`
+    lent: CpuSet = EMPTY  # by the daemon too
     trial: Trial | None = None
     is_paused: bool = False
     unfit: Collection[tuple[str, str]] = ()  # lanes and kinds that the hardware no longer takes
@@ -123,6 +125,14 @@ def targets(layout: Layout, inputs: Inputs) -> Layout:
     return replace(layout, steps=steps)
 
 
+def loans(layout: Layout, inputs: Inputs) -> Layout:
+    """The cores that `lending.py` has chosen. The lender keeps them too."""
+    if not inputs.lent:
+        return layout
+    lanes = (replace(ln, borrowed=inputs.lent & layout.borrowable(ln.name)) for ln in layout.lanes)
+    return replace(layout, lanes=tuple(lanes), lent=inputs.lent)
+
+
 def changed_hardware(layout: Layout, inputs: Inputs) -> Layout:
     def fitting(lane: Lane) -> Wants:
         return _without(lane.settings, [kind for name, kind in inputs.unfit if name == lane.name])
@@ -158,6 +168,7 @@ STEPS = (
     a_pause,
     heat,
     targets,
+    loans,
     changed_hardware,
     a_release,
     a_revert,

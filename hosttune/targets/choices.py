@@ -5,13 +5,12 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 
 from hosttune.errors import Incomplete
+from hosttune.machine.author import Author
 from hosttune.machine.ports import TARGETS_PATH, Machine, boot_id
-from hosttune.machine.processes import process_start
 from hosttune.records import dump_document, expect, from_json, parse_document, to_json
 
 VERSION = 1
 LARGEST_BYTES = 1 << 20
-FRESH_SECONDS = 120  # a pass that waits for Docker or a card holds up the daemon's readings
 
 
 @dataclass(frozen=True)
@@ -25,22 +24,13 @@ class Reading:
 
 
 @dataclass(frozen=True)
-class Author:
-    """The daemon. It leaves these empty when it stops."""
-
-    pid: int = 0
-    process_start: str = ""
-    monotonic: float = 0.0
-
-
-@dataclass(frozen=True)
 class Choices:
     # By target and then by entry of `by_slowing`, in kHz or milliwatts. A target that holds each
     # card by itself has the card's name after its own.
     caps: Mapping[str, Mapping[str, int]] = field(default_factory=dict)
     readings: Mapping[str, Reading] = field(default_factory=dict)
     busy: tuple[str, ...] = ()  # as `busy` names them
-    author: Author = Author()
+    author: Author = field(default_factory=Author)
 
     @property
     def chosen(self) -> dict[str, int]:
@@ -49,16 +39,6 @@ class Choices:
         for caps in self.caps.values():
             chosen |= {name: min(cap, chosen.get(name, cap)) for name, cap in caps.items()}
         return chosen
-
-    def has_daemon(self, machine: Machine) -> bool:
-        """Whether its author is there, even if it hangs."""
-        return process_start(machine.files, self.author.pid) == self.author.process_start != ""
-
-    def is_current(self, machine: Machine) -> bool:
-        age = machine.clock.monotonic() - self.author.monotonic
-        is_hidden = not process_start(machine.files, 1)  # /proc may hide other users' processes
-        is_there = self.has_daemon(machine) or (is_hidden and bool(self.author.pid))
-        return 0 <= age < FRESH_SECONDS and is_there
 
 
 def read_choices(machine: Machine) -> Choices:

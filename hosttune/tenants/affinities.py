@@ -20,6 +20,7 @@ from hosttune.machine.ports import CPUS, RUN_FOLDER, Machine, read_text
 from hosttune.machine.processes import affinity_in, creator_in
 from hosttune.machine.unit_sources import UnitSources, in_force, values_of
 from hosttune.records import dump_document, expect, from_json, parse_document, to_json
+from hosttune.topology import Topology
 
 NOTES_PATH = f"{RUN_FOLDER}/affinities.json"
 VERSION = 1
@@ -49,7 +50,7 @@ def kept(context: Context, plan: Plan, changes: Sequence[AnyChange]) -> Iterator
     if not (changes and cgroups.forgets_affinities(context.machine.files)):
         yield
         return
-    affinities = OwnAffinities(context)
+    affinities = OwnAffinities(context.machine, context.topology)
     affinities.note(_reach(context.machine, changes))
     try:
         yield
@@ -68,9 +69,8 @@ def _reach(machine: Machine, changes: Sequence[AnyChange]) -> Sequence[str]:
 
 
 class OwnAffinities:
-    def __init__(self, context: Context) -> None:
-        self.machine, self.files = context.machine, context.machine.files
-        self.topology = context.topology
+    def __init__(self, machine: Machine, topology: Topology) -> None:
+        self.machine, self.files, self.topology = machine, machine.files, topology
         self.failures: dict[str, None] = {}
         self.notes = self._load()
         self._saved = dict(self.notes)
@@ -202,3 +202,21 @@ class OwnAffinities:
             self._saved = dict(self.notes)
         except Incomplete as error:
             self.failures[f"{error}, so a release may not give threads their own CPUs back"] = None
+
+
+class PassingAffinities(OwnAffinities):
+    """For a write without the lock, which must leave the notes to the passes."""
+
+    @classmethod
+    @contextmanager
+    def kept(cls, machine: Machine, topology: Topology, tops: Sequence[str]) -> Iterator[None]:
+        if not (tops and cgroups.forgets_affinities(machine.files)):
+            yield
+            return
+        affinities = cls(machine, topology)
+        affinities.note(tops)
+        yield
+        affinities.put_back()
+
+    def _save(self) -> None:
+        pass

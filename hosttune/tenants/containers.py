@@ -17,6 +17,7 @@ from hosttune.machine import cgroups
 from hosttune.machine.docker_parents import DockerParents
 from hosttune.machine.ports import CPUS, Container
 from hosttune.machine.side_by_side import Answer, Item, side_by_side
+from hosttune.tenants.borrowers import without_loan
 from hosttune.tenants.matching import Matcher
 from hosttune.tenants.rules import Candidate, Matches, Rules
 from hosttune.tenants.source import (
@@ -190,6 +191,7 @@ class Containers(Source):
                 continue
             running_on = entry.cgroup and cgroups.effective(self.machine.files, entry.cgroup, CPUS)
             cpus = running_on or CpuSet.parse_or_empty(entry.settled)
+            cpus = without_loan(self.context, entry.cgroup, None, cpus)
             # An edit may have renamed its lane, or given it another.
             home = self.matcher.lane_by_parent(entry.cgroup.rpartition("/")[0])
             named = [home] if home else self.matcher.lanes_by_name(name)

@@ -45,6 +45,14 @@ def _has_no_gpu(machine: Machine, cgroup: str) -> bool:
     return container is not None and not (container.gpus or container.legacy_gpu)
 
 
+def layers(cgroup: str) -> list[str]:
+    """A tenant's cgroups that can each hold its pin. crun runs a container below its scope."""
+    scope = cgroup.removesuffix("/container")
+    if container_of(scope):
+        return [*dict.fromkeys((scope, cgroup))]
+    return [cgroup, f"{cgroup}/{_LIBVIRTS_OWN}"] if is_guests_scope(_name(cgroup)) else [cgroup]
+
+
 def holder(files: Files, cgroup: str, setting: str = CPUS) -> str:
     """The cgroup that shows the pin. After a reload, that of a VM is only in libvirt's own."""
     inner = f"{cgroup}/{_LIBVIRTS_OWN}"

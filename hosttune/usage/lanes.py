@@ -8,12 +8,13 @@ from hosttune.advice.measure.loads import LoadMeter, divided
 from hosttune.advice.measure.mean_clock import MeanClock
 from hosttune.advice.measure.model import REMAINDER, Owner
 from hosttune.cpuset import CpuSet
-from hosttune.layout.model import Lane
+from hosttune.layout.model import Lane, Offer
 from hosttune.machine import cgroups, counters
 from hosttune.machine.counters import BusyMeter, Counters
 from hosttune.machine.ports import CPUS, Machine, read_number
 from hosttune.machine.sensors import Clocks
 from hosttune.machine.sysfs import policy_path
+from hosttune.tenants.loans import LoanMeter, Tally
 from hosttune.topology import Policy
 from hosttune.usage.members import LaneMembers
 from hosttune.usage.period import LanePeriod, Period, TenantPeriod
@@ -23,6 +24,7 @@ class LaneMeter:
     def __init__(self, machine: Machine, members: LaneMembers) -> None:
         self.files, self.clock, self.members = machine.files, machine.clock, members
         self._busy = BusyMeter(self.files, self.clock)
+        self._loans = LoanMeter(machine)
         self._loads: LoadMeter | None = None
         self._last: Mapping[str, Counters] = {}
         self._owner_of: Mapping[str, Owner] = {}
@@ -44,6 +46,9 @@ class LaneMeter:
         on_lane = {lane.name: sum(busy.get(cpu, 0.0) for cpu in lane.cpus) for lane in lanes}
         used = _used(gains, lane_of, {c: str(owner.lane) for c, owner in ended.items()}, on_lane)
         waited, khz = _waited(gains, lane_of), Clocks(self.files, policies).read()
+        offers = self.members.layout.offers
+        loans = self._loans.read(offers)
+        lent = _lent_seconds(offers, loans, on_lane, used)
         has_pressure = any(each.waited is not None for each in tree.values())
         return Period(
             load=divided(self.clock.now(), span, self._loads.read(tree), owner_of, gone, on_lane),
@@ -58,6 +63,8 @@ class LaneMeter:
                     waited=min(span, waited[lane.name]) if has_pressure else None,
                     khz=_mean_khz(lane.cpus, khz, busy),
                     cap_khz=self._cap(lane, policies),
+                    loan=loans.get(lane.name),
+                    lent_seconds=lent[lane.name],
                 )
                 for lane in lanes
             },
@@ -87,7 +94,7 @@ class LaneMeter:
 
     def _strays(self, lanes: Sequence[Lane], owner_of: Mapping[str, Owner]) -> dict[Owner, CpuSet]:
         """The tenants that the kernel lets run outside their lane."""
-        cpus_of = {lane.name: lane.cpus for lane in lanes}
+        cpus_of = {ln.name: ln.cpus | self.members.layout.borrowable(ln.name) for ln in lanes}
         return {
             owner: cpus
             for cgroup, owner in owner_of.items()
@@ -121,6 +128,22 @@ def _used(
             used[lane] += seconds
             used[lane_of.get(parent, "")] -= seconds
     return used
+
+
+def _lent_seconds(
+    offers: Sequence[Offer],
+    loans: Mapping[str, Tally],
+    on_lane: Mapping[str, float],
+    used: Mapping[str, float],
+) -> dict[str, float]:
+    """No counter has it, so a borrower is taken to have done all that the loan left room for."""
+    lent: dict[str, float] = defaultdict(float)
+    for offer in (offer for offer in offers if offer.portions):
+        threads = len(offer.cpus) / offer.cores_of(len(offer.portions))
+        others = max(0.0, on_lane[offer.lender] - used[offer.lender])
+        lent[offer.lender] = min(others, threads * loans[offer.lender].core_seconds)
+        lent[offer.borrower] -= lent[offer.lender]
+    return lent
 
 
 def _waited(gains: Mapping[str, Gain], lane_of: Mapping[str, str]) -> dict[str | None, float]:

@@ -8,6 +8,7 @@ from hosttune.advice.measure.model import Interval, Owner
 from hosttune.cpuset import CpuSet
 from hosttune.layout.model import Lane
 from hosttune.machine.instruments import GpuUsage
+from hosttune.tenants.loans import Tally
 
 
 class LanePeriod(NamedTuple):
@@ -17,6 +18,8 @@ class LanePeriod(NamedTuple):
     waited: float | None
     khz: int | None
     cap_khz: int | None
+    loan: Tally | None = None  # of a lender
+    lent_seconds: float = 0.0  # of `busy`, what borrowers did; below zero for a borrower
 
 
 class TenantPeriod(NamedTuple):

@@ -113,10 +113,11 @@ class Series:
 def _readings(period: Period) -> Iterator[tuple[Labels, Readings]]:
     strays = Counter(owner.lane for owner in period.strays)
     for name, each in period.lanes.items():
+        strangers = None if each.used is None else each.busy - each.used - each.lent_seconds
         of_lane = {
             "lane_cpu_seconds_total": each.used,
             "lane_busy_seconds_total": each.busy,
-            "lane_stranger_seconds_total": None if each.used is None else each.busy - each.used,
+            "lane_stranger_seconds_total": strangers,
             "lane_waiting_seconds_total": each.waited,
             "lane_frequency_hertz": each.khz and each.khz * 1000,
             "lane_tenants_out_of_place": strays[name] if period.has_cgroups else None,

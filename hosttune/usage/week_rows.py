@@ -48,6 +48,9 @@ def _lanes(period: Period) -> Iterator[Row]:
             "cores": len(each.lane.cores),
             "khz": each.khz,
             "cap_khz": each.cap_khz,
+            "lent": each.loan and milliseconds(each.loan.core_seconds),
+            "recalls": each.loan and each.loan.recalls,
+            "recall_waited": each.loan and milliseconds(each.loan.waited),
         }
     yield rows.of_lane(period.load.lanes[None]) | {
         "lane": NO_LANE,

@@ -32,6 +32,7 @@ def propose(machine: Machine, topology: Topology) -> Proposals:
         yield from _floor_lines(lane, floors)
         yield from _boost_lines(lane, topology)
         yield from _shield_lines() if lane.is_protected and topology.online - lane.cpus else ()
+        yield from _loan_lines() if lane.is_protected and topology.online - lane.cpus else ()
         yield from _reservation_lines(files) if lane.is_protected else ()
         yield from ceilings if lane.is_for_builds else ()
 
@@ -106,6 +107,13 @@ def _shield_lines() -> Iterator[ConfigLine]:
         "that must stay:"
     )
     yield ConfigLine(f"# {EXCLUSIVE}: true")
+
+
+def _loan_lines() -> Iterator[ConfigLine]:
+    yield ConfigLine(
+        remark="With the daemon, another lane can borrow the cores that are idle here:"
+    )
+    yield ConfigLine("# lend: {to: ci}")
 
 
 def _memory_lines(files: Files) -> Iterator[ConfigLine]:

@@ -1,6 +1,7 @@
 """What a measurement shows, in plain words, and what it is too short or too idle to show."""
 
 from collections.abc import Iterator, Sequence
+from copy import copy
 from dataclasses import replace
 
 from hosttune.advice.measure.model import (
@@ -68,7 +69,7 @@ def findings_without_edits(measured: Measurement) -> list[Finding]:
 
 def remarks(measured: Measurement) -> Iterator[str]:
     """Observations that are worth telling, but that do not prove a fault."""
-    cpus_of = {lane.name: lane.cpus for lane in measured.lanes if lane.cpus}
+    cpus_of = {lane.name: lane.cpus | lane.may_borrow for lane in measured.lanes if lane.cpus}
     strays = [
         t.name for t in measured.tenants if t.cpus and not t.cpus <= cpus_of.get(t.lane, t.cpus)
     ]
@@ -93,7 +94,9 @@ def _saturated(measured: Measurement) -> list[LaneUse]:
 
 
 def _is_oversized(lane: LaneUse) -> bool:
-    return cores_needed(lane) <= lane.cores // 2 and not is_saturated(lane)
+    """One that has lent its idle cores wastes none."""
+    is_lending = lane.loan and lane.loan.cores
+    return cores_needed(lane) <= lane.cores // 2 and not (is_saturated(lane) or is_lending)
 
 
 def _saturated_lane(lane: LaneUse, fix: str, edits: Sequence[Edit]) -> Finding:
@@ -116,8 +119,7 @@ def _oversized_lanes(measured: Measurement, resizer: Resizer) -> Iterator[Findin
     for turn, donor in enumerate(donors if takers else ()):
         taker, used = takers[turn % len(takers)], donor.used
         choices = range(cores_needed(donor), donor.cores)
-        keep, edits = resizer.move(str(donor.name), str(taker.name), choices) or (choices[0], [])
-        fix = f"move {donor.cores - keep} of its {donor.cores} cores to lane {taker.name}"
+        fix, edits = _oversized_fix(str(donor.name), str(taker.name), choices, resizer)
         yield Finding(
             kind="oversized_lane",
             subject=str(donor.name),
@@ -133,9 +135,27 @@ def _oversized_lanes(measured: Measurement, resizer: Resizer) -> Iterator[Findin
                 "waiting": taker.waiting,
                 "busy": taker.busy,
             },
-            fix=fix if edits else f"{fix}; their CPUs clock together, so the lanes need equal caps",
+            fix=fix,
             edits=edits,
         )
+
+
+def _oversized_fix(
+    donor: str, taker: str, choices: range, resizer: Resizer
+) -> tuple[str, Sequence[Edit]]:
+    """A loan comes first, since the donor then keeps its cores for a peak that was not seen."""
+    mover = copy(resizer)
+    keep, moves = mover.move(donor, taker, choices) or (choices[0], [])
+    move = f"move {choices.stop - keep} of its {choices.stop} cores to lane {taker}"
+    if loan := resizer.lend(donor, taker):
+        how = " and ".join(f"`{edit.key}: {edit.value}` in lane {edit.lane}" for edit in moves)
+        for_good = f"; or {move} for good, with {how}" if moves else ""
+        return f"lend its idle cores to lane {taker}{for_good}", [loan]
+    resizer.config = mover.config
+    return (
+        move if moves else f"{move}; their CPUs clock together, so the lanes need equal caps",
+        moves,
+    )
 
 
 def _spinning_threads(measured: Measurement) -> Iterator[Finding]:

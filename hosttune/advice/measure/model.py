@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from hosttune.cpuset import EMPTY, CpuSet
 from hosttune.machine.disk_stacks import Traffic
+from hosttune.tenants.loans import Tally
 
 CONTAINER, UNIT, REMAINDER = "container", "unit", "remainder"
 MEMORY, DISKS, KILLS = "memory", "disks", "kills"
@@ -133,6 +134,17 @@ class TenantUse:
 
 
 @dataclass(frozen=True)
+class LoanUse:
+    cores: float  # the mean of those that were on loan
+    recalls: int
+    waited_seconds: float  # for a CPU, at those recalls
+
+    @classmethod
+    def of(cls, tally: Tally, seconds: float) -> "LoanUse":
+        return cls(tally.core_seconds / seconds, tally.recalls, tally.waited)
+
+
+@dataclass(frozen=True)
 class LaneUse:
     name: str | None  # None stands for everything that is in no lane.
     cores: int
@@ -144,6 +156,8 @@ class LaneUse:
     outside: CpuSet = EMPTY  # other CPUs on which its tenants were free to run
     memory: MemoryUse = NO_MEMORY
     disk: DiskUse = NO_DISK
+    loan: LoanUse | None = None  # of a lender
+    may_borrow: CpuSet = EMPTY
 
 
 @dataclass(frozen=True)

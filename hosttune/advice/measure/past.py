@@ -17,6 +17,7 @@ from hosttune.advice.measure.model import (
     DiskUse,
     GpuUse,
     LaneUse,
+    LoanUse,
     Measurement,
     MemoryUse,
     Owner,
@@ -128,6 +129,9 @@ def _lane(name: str, columns: Columns, spans: Sequence[float], cpus: CpuSet, cor
     memory, disk = _load_use(sums, sum(span for span, sample in own if sample is not None))
     khz = _weighted(columns["khz"], columns["busy"])
     use = LaneUse(name or None, cores, cpus, Spread(0, 0, 0), None, None, khz, EMPTY, memory, disk)
+    if (lent := fold(sum, "lent")) is not None:
+        cost = fold(sum, "recalls"), fold(sum, "recall_waited") / 1000
+        use = replace(use, loan=LoanUse(lent / 1000 / sum(spans), *cost))
     return lane_cpu_use(use, columns, spans)
 
 

@@ -4,7 +4,8 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 
 from hosttune.advice.measure.model import Edit
-from hosttune.config.model import CAP, EXCLUSIVE, Config, LaneConfig, Want
+from hosttune.config import loans
+from hosttune.config.model import CAP, EXCLUSIVE, Config, LaneConfig, Lend, Want
 from hosttune.cpuset import EMPTY, CpuSet
 from hosttune.errors import HosttuneError
 from hosttune.layout.model import Layout
@@ -31,6 +32,19 @@ class Resizer:
             if moved and (edits := self._reshape(now, changed)):
                 return keep, edits
         return None
+
+    def lend(self, donor: str, taker: str) -> Edit | None:
+        """None if it lends already, or cannot."""
+        lane = self._lane(donor)
+        place = lane.places.get("lend", lane.places[""])
+        lender = replace(lane, lend=Lend(taker, 1, place), places={**lane.places, "lend": place})
+        config, now = self._replacing({donor: lender}), _extents(self.resolve(self.config))
+        if lane.lend or any(loans.conflicts(config.lanes)) or not self._gives(config, now):
+            return None
+        if not all(offer.portions for offer in self.resolve(config).offers):
+            return None
+        self.config = config
+        return Edit(donor, "lend", f"{{to: {taker}}}", place.line)
 
     def add_free_cpus(self, taker: str) -> tuple[CpuSet, list[Edit]] | None:
         """The CPUs that are in no lane, and the edit that gives them to this one."""

@@ -32,6 +32,8 @@ def remedy(lane: LaneUse, measured: Measurement, resizer: Resizer) -> tuple[str,
     """The fix in words, and as edits. What costs the other lanes least is tried first."""
     name = str(lane.name)
     others = (lane.busy.mean if lane.busy else 0) - lane.used.mean / len(lane.cpus)
+    if lane.loan and lane.loan.cores:
+        others -= lane.loan.cores / lane.cores
     if others >= STRANGERS_SHARE:
         taken = f"others took {others:.0%} of its CPUs"
         if any(other.outside & lane.cpus for other in measured.lanes):

@@ -11,6 +11,7 @@ from hosttune.advice.measure.model import (
     REMAINDER,
     WAITS,
     LaneUse,
+    LoanUse,
     Measurement,
     Owner,
     Spinner,
@@ -28,6 +29,7 @@ from hosttune.machine.instruments import GpuWatch, Instruments, ThreadTime
 from hosttune.machine.ports import CPUS, Machine
 from hosttune.settings.cpufreq.binding import outside_limits, ran_past
 from hosttune.settings.cpufreq.clocks import clocks
+from hosttune.tenants.loans import LoanMeter
 from hosttune.topology import Topology
 
 LONGEST_SECONDS = 86400
@@ -62,6 +64,7 @@ class Window:
         self.accounts = Accounts(self._tree())
         names = [lane.name for lane in layout.lanes]
         self.loads = LoadWindow(machine, self.accounts.last, names, self.owners.owner)
+        self.loans = LoanMeter(machine)
         self._suspects: dict[str, Sequence[ThreadTime]] = {}
 
     def watch(self, seconds: int, progress: Callable[[float], bool]) -> None:
@@ -106,11 +109,16 @@ class Window:
         hardware, accounts = self.hardware, self.accounts
         if accounts.intervals % SLOW_EVERY:
             self.loads.sample(accounts.last)
-        spinners = [*self._spinners()]
+        spinners, self._tallies = [*self._spinners()], self.loans.read(self.layout.offers)
         at_the_end = {c: cgroups.effective(self.machine.files, c, CPUS) for c in accounts.last}
         for cgroup, cpus in at_the_end.items():
             self._allowed[cgroup] |= cpus
         owner_of = {cgroup: self.owners.owner(cgroup) for cgroup in accounts.by_cgroup}
+        for offer in (o for o in self.layout.offers if self._tallies[o.lender].core_seconds):
+            own = self.layout.require_lane(offer.borrower).cpus
+            for cgroup, owner in owner_of.items():  # a loan may have begun and ended in between
+                if owner.lane == offer.borrower and own <= self._allowed.get(cgroup, EMPTY):
+                    self._allowed[cgroup] = self._allowed.get(cgroup, EMPTY) | offer.cpus
         by_owner: dict[Owner, list[Account]] = {}  # a recreated container has several
         for cgroup, account in accounts.by_cgroup.items():
             by_owner.setdefault(owner_of[cgroup], []).append(account)
@@ -176,6 +184,7 @@ class Window:
         busy = limited_to_cpus(hardware.busy[lane.name], hardware.spans, len(lane.cpus))
         if reach <= lane.cpus and sum(busy) < sum(used):
             busy = [*map(max, busy, used)]  # They were busy at least while its own tenants ran.
+        tally, may_borrow = self._tallies.get(lane.name), self.layout.borrowable(lane.name)
         capacities = [span * len(lane.cpus) for span in hardware.spans]
         return replace(
             use,
@@ -183,7 +192,9 @@ class Window:
             cpus=lane.cpus,
             busy=Spread.of(busy, capacities),
             clock_khz=hardware.clock_khz(lane.name),
-            outside=reach - lane.cpus,
+            outside=reach - lane.cpus - may_borrow,
+            loan=tally and LoanUse.of(tally, hardware.seconds),
+            may_borrow=may_borrow,
         )
 
     def _reach(self, own: Sequence[Account]) -> CpuSet:

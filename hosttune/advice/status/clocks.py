@@ -1,6 +1,7 @@
 """What `status` says about clocks."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from hosttune.advice.status.parts import (
@@ -37,7 +38,8 @@ def status(survey: Survey, differences: Sequence[AnyChange]) -> StatusPart:
     platform, limits = read_platform(files, topology), read_limits(files, topology.policies)
     changing = CpuSet.union(change.cpus for change in differences if change.key.setting == CAP)
     lanes, is_held = {}, platform.max_perf_pct < 100
-    for lane in survey.context.layout.lanes:
+    layout = survey.context.layout
+    for lane in (replace(each, cpus=each.cpus - layout.lent) for each in layout.lanes):
         own, policies = clocks(lane), [p for p in topology.policies if p.cpus & lane.cpus]
         odd = _odd_limits(lane, policies, limits, changing)
         is_held |= bool(odd)

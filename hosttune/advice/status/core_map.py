@@ -26,6 +26,7 @@ _MEANINGS = {
     "~": "isolated",
     "+": "threads split",
     "-": "offline",
+    "*": "on loan",
 }
 
 
@@ -89,6 +90,8 @@ def _cell(status: Status, core: Core, lane_of: dict[int, str], marks: dict[str, 
     is_capped = any(cpu in status.limits for cpu in online)
     if len(owners) != 1:
         return Mark("+" if owners else "-", _PLAIN)
+    if borrower := next((lane for lane in status.lanes if lane.borrowed & online), None):
+        return Mark("*", marks[borrower.name].style)
     if mark := marks.get(owners.pop()):
         return Mark(mark.letter.lower(), mark.style) if is_capped else mark
     return Mark("~" if core.cpus & status.topology.isolated else ".,"[is_capped], _PLAIN)

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from hosttune.advice.status import cache, clocks, gpus, load, shield, targets, unassigned
+from hosttune.advice.status import cache, clocks, gpus, load, loans, shield, targets, unassigned
 from hosttune.advice.status.parts import LaneStatus, StatusPart, described
 from hosttune.change import Tenant
 from hosttune.engine.survey import Survey
@@ -26,6 +26,7 @@ NOT_INSTALLED, NO_SYSTEMD = "not installed", "no systemd"
 PARTS = (
     clocks.status,
     described,
+    loans.status,
     unassigned.status,
     shield.status,
     cache.status,

@@ -23,7 +23,7 @@ def status(machine: Machine, report: Report) -> StatusPart:
     inputs, choices = report.inputs, read_choices(machine)
     entries = [e for e in inputs.config.slowing if e.kind not in released_kinds(report.pauses)]
     limits = inputs.targets_through({entry.kind for entry in entries})
-    readings = {**choices.readings} if choices.is_current(machine) else {}
+    readings = {**choices.readings} if choices.author.is_current(machine) else {}
     if CPU_TEMPERATURE in limits and CPU_TEMPERATURE not in readings:
         celsius = max(filter(None, cpu_temperatures(machine.files)), default=0.0)
         readings[CPU_TEMPERATURE] = Reading(celsius)
@@ -40,7 +40,8 @@ def status(machine: Machine, report: Report) -> StatusPart:
         "targets": [_fields(*each, is_watched) for each in shown],
         "slowed": [_slowed_fields(entry, cap) for entry, cap in caps.items()],
     }
-    return StatusPart(rows=rows, fields=fields, caveat="a target is not held" if failures else "")
+    caveat = "a target is not held" if limits else "a part of it needs the daemon"
+    return StatusPart(rows=rows, fields=fields, caveat=caveat if failures else "")
 
 
 def _row(name: str, limit: float, reading: Reading, is_watched: bool) -> Row:

@@ -28,7 +28,7 @@ CREATE TABLE samples (
 );
 CREATE TABLE lanes (
     sample INTEGER, lane, {_LOAD}, busy, ceiling_hits, ceiling_ooms, ceiling, disks, cpus, cores,
-    khz, cap_khz, PRIMARY KEY (sample, lane)
+    khz, cap_khz, lent, recalls, recall_waited, PRIMARY KEY (sample, lane)
 ) WITHOUT ROWID;
 CREATE TABLE tenants (
     tenant INTEGER PRIMARY KEY, name, kind, lane, cgroup, last_sample, UNIQUE (name, kind, lane)

@@ -45,7 +45,7 @@ class Allotment:
         self.reading, mount = reading, reading.mount
         lanes = [
             lane
-            for lane in layout.lanes
+            for lane in layout.as_lent().lanes
             if any(shares.offers(mount, key) for key in limits_of(lane).texts())
         ]
         self.schemata = shares.schemata_by_lane(lanes, mount, topology)

@@ -23,10 +23,13 @@ class LostAffinities(Setting[Target[CpuSet], CpuSet]):
     def targets(self) -> Iterator[Target[CpuSet]]:
         if self.context.container_ids is not None or not cgroups.forgets_affinities(self.files):
             return
-        if cpus := OwnAffinities(self.context).at_risk:
+        if cpus := self._affinities().at_risk:
             yield Target(key=KEY, value=cpus, subject=Subject("pinned", "threads"))
         else:
             self.plan.forget.add(KEY)
+
+    def _affinities(self) -> OwnAffinities:
+        return OwnAffinities(self.machine, self.context.topology)
 
     def parse(self, text: str) -> CpuSet:
         return CpuSet.parse_or_empty(text)
@@ -42,13 +45,13 @@ class LostAffinities(Setting[Target[CpuSet], CpuSet]):
         return replace(change, old="lost", new="restored", cause=HARDWARE)
 
     def write(self, change: Restoring) -> None:
-        affinities = OwnAffinities(self.context)
+        affinities = self._affinities()
         affinities.put_back()
         for failure in affinities.failures:
             raise Incomplete(failure)
 
     def read(self, change: Restoring) -> Target[CpuSet]:
-        return replace(change.target, value=OwnAffinities(self.context).at_risk)
+        return replace(change.target, value=self._affinities().at_risk)
 
     def recover(self, loss: Loss) -> Mapping[Key, Entry]:
         return {}

@@ -33,6 +33,7 @@ from hosttune.machine import cgroups
 from hosttune.machine.ports import CPUS, Files
 from hosttune.settings.base import Setting
 from hosttune.tenants import affinities, direct_pins
+from hosttune.tenants.borrowers import as_unlent
 from hosttune.tenants.source import PINS, ObservedTenant, Pin, Source
 
 
@@ -68,9 +69,10 @@ class Pins(Setting[Pinned, CpuSet]):
             self.cgroups_to_watch = self.source.cgroups_to_watch
             self.wants_events = self.source.is_in_use
         self.context = self.source.context  # its ledger has the names that tenants have now
-        for tenant, lane in self.source.placements():
+        for observed, lane in self.source.placements():
             if lane and not lane.cpus:
                 continue
+            tenant = as_unlent(self.context, observed, lane)
             changes = len(self.plan.changes)
             for setting in PINS:
                 target = self._target(tenant, setting, lane)
@@ -256,6 +258,7 @@ class Pins(Setting[Pinned, CpuSet]):
             raise tenant
         if not tenant:
             return None
+        tenant = as_unlent(self.context, tenant, self.context.layout.lane(change.lane))
         pin = tenant.pins[change.key.setting]
         own = (pin.requested or pin.stored) if tenant.direct else pin.stored
         return replace(change.target, tenant=tenant, pin=pin, value=own)

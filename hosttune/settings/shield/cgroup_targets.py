@@ -19,6 +19,7 @@ from hosttune.settings.shield.narrowing import Confined
 from hosttune.settings.shield.strangers import Strangers, unit_of
 from hosttune.settings.shield.tree import Node
 from hosttune.tenants import direct_pins
+from hosttune.tenants.borrowers import without_loan
 
 
 class CgroupTargets:
@@ -58,10 +59,8 @@ class CgroupTargets:
         """Those that the kernel runs outside their CPUs, whatever they ask for."""
         files, strangers = self.files, self.strangers
         for node in (node for node in strangers.nodes if not node.is_mixed):
-            cpus = (
-                cgroups.effective(files, direct_pins.holder(files, node.cgroup), CPUS)
-                - node.allowed
-            )
+            runs_on = cgroups.effective(files, direct_pins.holder(files, node.cgroup), CPUS)
+            cpus = without_loan(self.context, node.cgroup, node.lane, runs_on) - node.allowed
             is_being_released = strangers.was_tenant(node.cgroup)
             if cpus and not is_being_released and cgroups.populated(files, node.cgroup):
                 yield node.cgroup, cpus
@@ -87,6 +86,8 @@ class CgroupTargets:
         strangers, files, cgroup = self.strangers, self.files, node.cgroup
         name, holder = unit_of(cgroup), direct_pins.holder(files, cgroup, setting)
         requested = cgroups.requested(files, holder, setting)
+        if setting == CPUS and not node.is_mixed:
+            requested = without_loan(self.context, holder, node.lane, requested)
         unit, topology = strangers.units.get(name), self.context.topology
         stores = unit is not None and unit.load_state == "loaded"
         # A cgroup can outlive its unit. Where systemd was not asked, the ledger knows of that.

@@ -11,6 +11,7 @@ from hosttune.machine.ports import CPUS, Files
 from hosttune.settings.shield.managers import Manager
 from hosttune.settings.shield.strangers import Strangers, unit_of
 from hosttune.tenants import direct_pins
+from hosttune.tenants.borrowers import without_loan
 from hosttune.tenants.starts import Need, Starts
 
 SHARED, SEALED, GUARDED, LEAKING, UNKNOWN = "shared", "sealed", "guarded", "leaking", "unknown"
@@ -88,12 +89,16 @@ def intruders(strangers: Strangers, lane: Lane) -> list[str]:
         c.cgroup: c.subject for c in strangers.claims.all if c.subject and c.lane != lane.name
     }
     suspects += (cgroup for cgroup in others if cgroup not in mixed)
+    context = strangers.context
+    lanes = {c.cgroup: context.layout.lane(c.lane) for c in strangers.claims.all if c.subject}
+    lanes |= {node.cgroup: node.lane for node in strangers.nodes}
     on_lane = [
         cgroup
         for cgroup in suspects
         if cgroup not in strangers.starts.free_dockers
         and cgroups.populated(strangers.files, cgroup)
-        and _runs_on(strangers.files, cgroup) & lane.cpus
+        and without_loan(context, cgroup, lanes.get(cgroup), _runs_on(strangers.files, cgroup))
+        & lane.cpus
     ]
     on_lane += (guest.cgroup for guest in managed_guests(strangers, lane))
     names = [others.get(c) or strangers.subject(c, bool(unit_of(c))) for c in on_lane]

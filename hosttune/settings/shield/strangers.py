@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from functools import cached_property
 
 from hosttune.change import Subject
@@ -82,7 +83,17 @@ class Strangers:
         if not (self.open or units.mixed or self.owned):
             return
         require_cpusets(self.files)
-        claims = [*units.claims(), *guests_claims(self.context)]
+        layout = self.context.layout
+        # The slices above a borrower always allow what it may borrow, so a loan moves no stranger.
+        claims = [
+            replace(claim, cpus=claim.cpus | layout.borrowable(claim.lane))
+            for claim in (*units.claims(), *guests_claims(self.context))
+        ]
+        claims += (
+            Claim(cgroups.slice_cgroup(name), lane.name, cpus)
+            for name, lane in units.mixed.items()
+            if (cpus := layout.borrowable(lane.name))
+        )
         released = [*self._released_units(), *released_guests_claims(self.context)]
         self.scopes = scopes = Scopes(self.context, self.open)
         self.needs = self.starts.of_strangers(self.open)
@@ -92,14 +103,14 @@ class Strangers:
         self.claims = Claims([*claims, *self._room_for_vms()], released)
         self._expected = self._absent_units()
         nodes = [*tree.walk(self._children, self.claims, self.usual, units.mixed, isolated)]
-        digest = self.context.layout.digest
+        digest = layout.digest
         known = {entry.cgroup for entry in self.owned.values() if entry.layout == digest}
         scopes.learn(node.cgroup for node in nodes if node.cgroup not in known)
         # One that has started since the definitions were read may have pins of its own.
         new_vms = self._vms.keys() - {domain.cgroup for domain in self.starts.running_vms}
         for node in nodes:
             cgroup, name = node.cgroup, unit_of(node.cgroup)
-            is_new_tenant = name and lanes_of_unit(name, self.context.layout.lanes)
+            is_new_tenant = name and lanes_of_unit(name, layout.lanes)
             if not cgroup.isprintable():
                 self.unprintable.append(cgroup)
             elif (

@@ -1,1 +1,0 @@
-../../etc/hosttune/hosttune.yaml
