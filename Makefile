@@ -46,7 +46,7 @@ build/prometheus/usr/bin/promtool:
 	dpkg-deb --extract build/prometheus/*.deb build/prometheus
 
 bench: $(VENV)
-	status=0; for name in native lint measure week history jobs targets guest; do \
+	status=0; for name in native lint measure week history jobs targets loans guest; do \
 		$(BIN)/python -m tests.bench.$$name || status=1; \
 	done; exit $$status
 

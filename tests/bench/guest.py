@@ -10,6 +10,7 @@ import time
 
 from tests.bench.figures import Figures
 from tests.bench.heal import outside_writes, tight_loop
+from tests.bench.lending import killed_lender, many_loans
 from tests.bench.profiles import ten_profiles
 from tests.bench.quiet_pass import RUNS, add_range, medians, quiet_ratios, tuned_holding_the_caps
 from tests.bench.scarcity import cached_model, runaway_job, slow_disk
@@ -145,7 +146,7 @@ def idle_with_metrics(figures, guest):
 
 BENCHMARKS = (
     *(against_tuned, start_up, start_to_pin, born_in_the_slice, idle, idle_with_metrics),
-    *(cached_model, runaway_job, slow_disk),
+    *(cached_model, runaway_job, slow_disk, many_loans, killed_lender),
     *(outside_writes, tight_loop, crowded_host, exclusive_lane, ten_profiles),
 )
 

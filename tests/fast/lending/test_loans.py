@@ -26,6 +26,7 @@ LAST_CORE, TWO_CORES = CpuSet.parse("3,19"), CpuSet.parse("2-3,18-19")
 
 @pytest.fixture
 def host(box):
+    box.start("job", cgroup_parent=CI_SLICE)
     host = Host(box)
     yield host
     assert host.uncapped == []
@@ -179,7 +180,7 @@ ENDINGS = {
 def test_a_loan_ends_whole(host, ending):
     ENDINGS[ending](host.lend())
     assert (host.lent, host.capped) == (EMPTY, CI)
-    assert host.runs_on(cgroups.slice_cgroup(CI_SLICE)) in (CI, EMPTY)
+    assert host.runs_on("job") == CI
     assert "loans/" not in (host.files.read(SPARE_LEDGER_PATH) or host.files.read(LEDGER_PATH))
 
 
@@ -227,7 +228,6 @@ def test_a_recall_during_a_pass_is_not_undone_by_that_pass(host):
             host.work(0.04)
             host.daemon.lending.look()
         write(path, text)
-        host.widest = max(getattr(host, "widest", EMPTY), host.lent, key=len)
 
     host.files.write, host.threads[BUILDER] = recall_first, 48
     while not host.daemon.lending.lent:
@@ -251,7 +251,7 @@ def breaking(host, word):
 def test_a_core_that_cannot_be_capped_is_not_lent(host):
     breaking(host, "policy3/")
     assert {host.wait(1, ci=48) for _ in range(60)} == {EMPTY}
-    assert sum("Input/output error" in line for line in host.log) == 1
+    assert "Input/output error" in host.log[0] and len(host.log) == len({*host.log})
 
 
 def test_a_core_keeps_the_cap_while_the_borrower_cannot_leave(host):

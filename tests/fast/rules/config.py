@@ -59,6 +59,7 @@ class Config:
     misspelt: frozenset = frozenset()
     cards: str = "all"
     has_target: bool = False
+    lends: bool = False
 
     def cpus(self, lane):
         return CpuSet.parse(self.layout[lane == "ci"])
@@ -84,6 +85,8 @@ class Config:
         }
         for lane, cap in (("prod", self.prod_cap), ("ci", self.ci_cap)):
             lanes[lane] |= _cap(cap) if cap else {}
+        if self.lends:
+            lanes["prod"]["lend"] = {"to": "ci"}
         if self.limited:
             lanes["prod"]["memory_reserved"] = "4 GiB"
             lanes["ci"] |= {"memory_max": "2 GiB", "disk_max": {"write": "200 MB/s"}}

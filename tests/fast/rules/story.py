@@ -8,19 +8,20 @@ from unittest.mock import patch
 from hosttune.cpuset import EMPTY, CpuSet
 from hosttune.machine.ports import Unit
 from tests.fast.box import cli
-from tests.fast.rules import each_pass, each_write
+from tests.fast.rules import each_pass, each_write, loans
 from tests.fast.rules.config import DOWN_TO, TARGET
 from tests.fast.rules.host import AFFINITY, ALL, PEAK, PICKY, Host
 from tests.fast.rules.model import Model
 from tests.fast.running_daemon import RunningDaemon
 
-COMMANDS = ("apply", "check", "pause", "profile", "resume", "revert")
+COMMANDS = ("apply", "check", "pause", "profile", "recall", "resume", "revert")
 UNIT_PINS = {"api.service": "2-3", "cron.service": "1-2"}  # in their own files
 
 
 class Story:
     def __init__(self, folder, by_hand=False, picky=False, has_target=False):
         self.config_path, self.writes, self.faults = folder / "hosttune.yaml", [], []
+        self.write_rules = each_write.RULES
         units = {name: Unit(cpus=CpuSet.parse(pin)) for name, pin in UNIT_PINS.items() if by_hand}
         units |= {PICKY: Unit(affinity=AFFINITY)} if picky else {}
         self.host = Host(self._judge_write, units)
@@ -125,7 +126,8 @@ class Story:
             is_silent = is_silent or self.model.released or not again.output
             self._expect(is_silent, "a second pass prints nothing")
         if not (self.model.paused_at or self.model.released or self.model.is_reverted):
-            passes = code == 0 and not self.model.config.has_target  # which needs the daemon
+            needs_daemon = self.model.config.has_target or self.model.config.lends
+            passes = code == 0 and not needs_daemon
             self._expect_now((self.check() == 0) == passes, "check agrees with apply")
 
     def check(self):
@@ -171,6 +173,39 @@ class Story:
         self._command(hold, [each_pass.heat_is_answered, each_pass.the_caps_match])
         lines = (line for _, line in running.log)
         self._expect_now(not any("target)" in line for line in lines), "no step is logged")
+
+    def daemon_lends(self, ending, *change):
+        """It lends all that it may. That ends by a rise, a kill, a pause, or a pass after `change`."""
+        host, model = self.host, self.model
+        if not (model.config.lends or model.has_typo):
+            self.edit({"lends": True})
+        has_both = {loans.BORROWER, loans.SERVER} <= host.containers.keys()
+        with loans.daemon_alive(host) if has_both else ExitStack():
+            (running := self._start_daemon()).stop()
+            unlent, daemon = host.view(), running.daemon
+            is_free = not (model.paused_at or model.released or model.is_reverted)
+            is_placed = (model.lane_of(loans.BORROWER), model.lane_of(loans.SERVER)) == (
+                "ci",
+                "prod",
+            )
+            is_sound = model.is_accepted and not model.has_trouble(unlent)
+            if not (model.config.lends and has_both and is_free and is_placed and is_sound):
+                return
+            self.write_rules = [loans.a_loan_harms_nobody]
+            with self._judged():
+                loans.look(host, daemon, 12)
+                borrowed = host.view().cpus[loans.BORROWER] - unlent.cpus[loans.BORROWER]
+                self._expect(borrowed == loans.lendable(model), "all but the spare core is lent")
+                if ending == "rise":
+                    loans.rise(host, daemon)
+                elif ending != "change":
+                    self._run(*(["recall"] if ending == "kill" else ["pause", "1d"]))
+                self._expect(ending == "change" or host.view() == unlent, "a loan leaves nothing")
+                self._expect(not any("loan" in line for _, line in running.log), "it is not logged")
+            self.write_rules = each_write.RULES
+        self.take(*{"pause": ["pause"], "change": change}.get(ending, ()))
+        if ending == "change":
+            self.daemon()
 
     def daemon_hears_of(self, name, *meanwhile):
         """After the step `meanwhile`, a container starts and sets off the daemon's narrow pass."""
@@ -273,7 +308,8 @@ class Story:
                 opener = f"hosttune.cli.{name}.open_machine"
                 stack.enter_context(patch(opener, lambda _: self.host.machine))
             # With `--machine`, a command that missed the patch still cannot reach the live host.
-            result = cli(*words, "-c", self.config_path, "--machine", "no such file")
+            recording = () if words == ("recall",) else ("--machine", "no such file")
+            result = cli(*words, "-c", self.config_path, *recording)
         self.said = f"`{' '.join(words)}` exited {result.exit_code}:\n{result.output}"
         self.model.output = result.output
         self._expect("Traceback" not in result.output, "no command crashes")
@@ -282,7 +318,7 @@ class Story:
     def _judge_write(self, what, before, after):
         """It only takes notes, since hosttune would catch an exception."""
         self.writes.append(what)
-        for rule in each_write.RULES:
+        for rule in self.write_rules:
             faults = rule(self.model, before, after)
             self.faults += ((rule.__name__, f"after {what}, {fault}") for fault in faults)
 

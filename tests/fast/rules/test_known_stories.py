@@ -41,6 +41,9 @@ STORIES = {
     "a misspelt unit": [("misspell_rule", "api"), APPLY],
     "a job with a narrower pin": [("start", "job", "5"), APPLY, REVERT],
     "a container that two lanes match": [("start", "ci-web"), APPLY],
+    **{f"a loan and a {end}": [("daemon_lends", end), APPLY] for end in ("rise", "kill", "pause")},
+    "a move in a loan": [("daemon_lends", "change", *MOVE), APPLY],
+    "a revert in a loan": [("daemon_lends", "change", *REVERT)],
     "a release of VMs where there are none": [("pause", "vms"), APPLY],
 }
 # It heats the CPU or cools it, and the daemon then steps until it is done.

@@ -17,12 +17,19 @@ EDITS = [
     *({"ci_cap": cap} for cap in (None, 2200, 4000)),
     *({"prod_cap": cap} for cap in (None, 4500)),
     *({"watts": watts} for watts in (None, 250, 400)),
-    *({key: value} for key in ("exclusive", "cache", "limited") for value in (False, True)),
+    *(
+        {key: value}
+        for key in ("exclusive", "cache", "limited", "lends")
+        for value in (False, True)
+    ),
 ]
 RELEASES = ["frequency", "gpus", "shield", "cache", "vms", "containers", "containers,units,vms"]
-RELEASES += ["memory", "disks"]
+RELEASES += ["memory", "disks", "loans"]
 BREAKABLE = ["pin(web", "pin(ci-1", "pin(api.service", "policy1/", "policy6/", "gpus", "resctrl"]
 MEANWHILE = [(), ("misspell_key",), ("misspell_rule", "db"), ("move", LAYOUTS[3])]
+
+IN_A_LOAN = [("revert",), ("reboot",), ("hotplug", 1), ("heat", "cpu"), ("docker",)]
+IN_A_LOAN += [("move", layout) for layout in LAYOUTS]
 
 # Each row is as likely as any other. A step is the name of a method of Story, and its arguments.
 STEPS = [
@@ -36,6 +43,8 @@ STEPS = [
     [("profile", action, name) for action in ("on", "off", "auto") for name in PROFILES],
     [("daemon_holds",), ("daemon_holds", "heat", "cpu")],
     [("daemon_holds", "heat", "cpu")],
+    [("daemon_lends", ending) for ending in ("rise", "kill", "pause")],
+    [("daemon_lends", "change", *step) for step in IN_A_LOAN],
     [("pause",)],
     [("pause", kinds) for kinds in RELEASES],
     [("revert",)],
