@@ -13,6 +13,7 @@ from hosttune.cli.reports import actor_json, by_json
 from hosttune.engine.journal_fields import Event
 from hosttune.errors import Exit, Incomplete, Level, printable
 from hosttune.ledger import Actor
+from hosttune.passes.kills import KILL
 
 _OF_A_CHANGE = ("kind", "target", "setting", "lane", "old", "new", "cause", "phase", "result")
 _ACTS_IN_MEMORY_BYTES = 1 << 20
@@ -77,6 +78,8 @@ def show_json(events: Iterable[LoggedEvent | Boot], notes: Sequence[str]) -> Exi
 def _who(event: Event) -> str:
     runner = event.runner
     run = f"by {runner.user or runner.unit or 'an unknown user'} (hosttune {event.command})"
+    if event.setting == KILL:
+        return "by the kernel"
     if event.cause != DRIFT:
         return run
     # That a unit healed it goes without saying.

@@ -1,7 +1,6 @@
 """What CI does to production's memory and disk in the guest, without a setting and with it."""
 
 import json
-import shlex
 
 from tests.vm.hosts import apply
 from tests.vm.scarcity import (
@@ -18,7 +17,7 @@ from tests.vm.scarcity import (
 CI, PROTECTED = "hosttune-ci.slice", "hosttune-protected.slice"
 FOLDER = "/var/tmp/lab-files"
 MODEL_MIB, CEILING_MIB = 150, 96
-DISK_RATE, LIMITS = 20, (8, 2)  # in MB/s
+DISK_RATE, LIMITS = 20, (10, 2)  # in MB/s
 SECONDS = 15
 
 CACHED = """
@@ -30,29 +29,38 @@ for path in sys.argv[1:]:
     assert ctypes.CDLL(None).mincore(start, ctypes.c_size_t(len(view)), pages) == 0
     print(100 * (1 - pages.raw.count(0) / len(pages)))
 """
-# Production asks the disk for one block at a time, and rests between two.
+# Production reads a block, commits one, and rests. A fixed rest would fall in step with the disk.
 PROBE = """
-import json, mmap, os, sys, time
-action, path, seconds = sys.argv[1:]
+import json, mmap, os, random, sys, time
+folder, seconds = sys.argv[1:]
 cgroup = "/sys/fs/cgroup" + open("/proc/self/cgroup").read().strip()[3:]
 def counters():
     stalled = int(open(cgroup + "/io.pressure").readline().split("=")[-1]) / 1e6
     written = int(open("/sys/block/labdisk/stat").read().split()[6]) * 512
     return time.monotonic(), stalled, written
-flags = os.O_DIRECT if action == "read" else os.O_WRONLY | os.O_CREAT | os.O_APPEND
-file, block, waits, before = os.open(path, flags), mmap.mmap(-1, 4096), [], counters()
+if folder:
+    table, log = os.open(folder + "/table", os.O_DIRECT), open(folder + "/log", "ab", 0)
+block, waits, dice, before = mmap.mmap(-1, 4096), [], random.Random(1), counters()
 while (start := time.monotonic()) < before[0] + int(seconds):
-    if action == "read":
-        os.preadv(file, [block], 0)
-    else:
-        os.write(file, block)
-        os.fsync(file)
+    if folder:
+        os.preadv(table, [block], 0)
+        log.write(block)
+        os.fsync(log.fileno())
     waits.append(time.monotonic() - start)
-    time.sleep(0.05)
+    time.sleep(dice.uniform(0, 0.2))
 wall, stalled, written = (b - a for a, b in zip(before, counters()))
 print(json.dumps({"stall": 100 * stalled / wall, "rate": written / wall / 1e6,
                   "mean": 1000 * sum(waits) / len(waits), "worst": 1000 * max(waits)}))
 """
+REPLACE = """
+import itertools, os
+for n in itertools.count():
+    with open("draft", "wb") as file:
+        file.write(bytes(200_000))
+    os.rename("draft", str(divmod(n, 500)[1]))
+"""
+LARGE_FILE = ("dd", "if=/dev/zero", "of=large", "bs=1M")
+SMALL_FILES = ("python3", "-IS", "-c", REPLACE)
 
 
 def configure(guest, protected="", ci=""):
@@ -131,44 +139,54 @@ def runaway_job(figures, guest):
 
 
 def slow_disk(figures, guest):
-    def probe(action, path):
-        return f"systemd-run -qP --slice {PROTECTED} {python(PROBE, action, path, SECONDS)}"
+    def probe(*arguments):
+        return f"systemd-run -qP --slice {PROTECTED} {python(PROBE, *arguments)}"
 
-    def beside_a_writer(limit):
-        """Production's reads, then its fsyncs on CI's file system, and on one of its own."""
+    def beside(writer, limit, script):
         configure(guest, ci=f"disk_max: {{write: {limit} MB/s}}" if limit else "")
-        writer = shlex.split(f"dd if=/dev/zero of={SHARED}/build bs=1M")
-        guest.service("lab-writer.service", f"Slice={CI}", command=writer)
+        guest.sh(f"mkdir {SHARED}/build")
+        guest.service(
+            "lab-writer", f"Slice={CI}", f"WorkingDirectory={SHARED}/build", command=writer
+        )
         try:
-            lines = guest.sh(
-                f"sleep 5; {probe('read', f'{APART}/table')}\n"
-                f"{probe('fsync', f'{APART}/log')} >/tmp/apart &\n"
-                f"{probe('fsync', f'{SHARED}/log')}; wait $!; cat /tmp/apart",
-                timeout=400,
-            ).stdout.splitlines()
+            return [
+                *map(json.loads, guest.sh(f"sleep 4; {script}", timeout=400).stdout.splitlines())
+            ]
         finally:
             configure(guest)
-            guest.sh(f"systemctl stop lab-writer.service; rm {SHARED}/build; sync")
-        read, shared, apart = map(json.loads, lines)
-        fsyncs = (
-            f"{each['mean']:.0f} ms, at worst {each['worst']:.0f}" for each in (shared, apart)
+            guest.sh(f"systemctl stop lab-writer; rm -r {SHARED}/build; sync")
+
+    def database(limit):
+        """First beside production, on a file system of its own, and then CI alone."""
+        script = f"{probe(APART, 2 * SECONDS)}; {probe('', SECONDS)}"
+        production, alone = beside(LARGE_FILE, limit, script)
+        return production["stall"], alone["rate"]
+
+    def commits(writer, limit):
+        script = (
+            f"{probe(APART, SECONDS)} >/tmp/own & {probe(SHARED, SECONDS)}; wait $!; cat /tmp/own"
         )
-        print(
-            f"limit {limit or 'none'}: CI writes {read['rate']:.2f} MB/s, and production's reads "
-            f"stall {read['stall']:.1f}%; its fsync on CI's ext4, and on its own: "
-            + "; ".join(fsyncs),
-            flush=True,
+        waits = (
+            f"{each['mean']:.0f} ms, at worst {each['worst']:.0f}"
+            for each in beside(writer, limit, script)
         )
-        return read
+        return "; ".join(waits)
 
     with disk(guest, DISK_RATE), two_file_systems(guest):
-        guest.sh(f"dd if=/dev/zero of={APART}/table bs=4K count=1 conv=fsync")
+        for folder in (SHARED, APART):
+            guest.sh(f"dd if=/dev/zero of={folder}/table bs=4K count=1 conv=fsync")
         # As on a real host, the dirty pages take the disk a few seconds to write.
         guest.sh(f"sysctl -q vm.dirty_bytes={64 * MIB} vm.dirty_background_bytes={16 * MIB}")
         try:
-            without, *_, limited = map(beside_a_writer, (None, *LIMITS))
+            runs = {limit: database(limit) for limit in (None, *LIMITS)}
+            for name, writer in {"a large file": LARGE_FILE, "small files": SMALL_FILES}.items():
+                for limit in (None, LIMITS[-1]):
+                    waits = commits(writer, limit)
+                    print(f"CI writes {name}, limit {limit}: a commit on its ext4; apart: {waits}")
         finally:
             guest.sh("sysctl -q vm.dirty_ratio=20 vm.dirty_background_ratio=10")
-    off = 100 * abs(limited["rate"] / LIMITS[-1] - 1)
-    figures.add("CI's rate off its limit, in %", off, 10)
-    figures.add("production's I/O stall / with no limit", limited["stall"] / without["stall"], 0.25)
+    for limit, (stall, rate) in runs.items():
+        print(f"limit {limit}: CI writes {rate:.2f} MB/s, and production stalls {stall:.1f}%")
+    stall, rate = runs[LIMITS[-1]]
+    figures.add("CI's rate off its limit, in %", 100 * abs(rate / LIMITS[-1] - 1), 10)
+    figures.add("production's I/O stall / with no limit", stall / runs[None][0], 0.25)

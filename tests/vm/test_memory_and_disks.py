@@ -28,9 +28,9 @@ def read(guest, name, *cgroups):
 def test_the_daemon_gives_each_new_tenant_the_ceiling_and_names_whom_it_kills(guest):
     ceiling = str(64 * MIB)
     gpu = guest.container("job-gpu", *LEGACY_GPU)
-    small = guest.container("job-small", "--memory=32m", "--memory-swap=32m")
     guest.config(lanes("", "containers: ['job*'], memory_max: 64 MiB") + "metrics: true\n")
     rivals.install_daemon(guest)
+    small = guest.container("job-small", "--memory=32m", "--memory-swap=32m")
     large = guest.container("job-large", "--memory=1g")
     scopes = [*map(scope, (gpu, small, large))]
     guest.becomes(lambda: read(guest, "memory.max", *scopes), [ceiling, str(32 * MIB), ceiling])
@@ -77,6 +77,19 @@ def test_a_reservation_is_granted_all_the_way_up_and_leaves_nothing_behind(guest
     assert unit_property(guest, "system.slice", "NeedDaemonReload") == "no"
 
 
+def test_doctor_finds_a_database_on_the_ext4_of_a_lane_with_a_write_limit(guest):
+    def suffering():
+        result = guest.sh("hosttune doctor --format json", check=False)
+        findings = json.loads(result.stdout)["findings"]
+        return [each["subject"] for each in findings if each["check"] == "shared-journal"]
+
+    guest.container("job")
+    for name, path in {"db-in-layer": "/log", "db-in-memory": "/dev/shm/log"}.items():
+        guest.container(name, command=("sh", "-c", f"exec sleep inf 3>>{path}"))
+    guest.config(lanes("containers: ['db*']", "containers: [job], disk_max: {write: 50 MB/s}"))
+    assert suffering() == ["db-in-layer"]
+
+
 def test_each_disk_is_limited_once_as_it_comes_and_goes(guest):
     def limited(*cgroups):
         """By disk, the limits on reads and on writes."""
@@ -89,7 +102,9 @@ def test_each_disk_is_limited_once_as_it_comes_and_goes(guest):
         return float(said.split(" s, ")[0].split()[-1])
 
     both, root = "rbps=50000000 wbps=1000000", guest.read("/sys/block/vda/dev").strip()
-    job = scope(guest.container("job", "--device-read-bps=/dev/vda:10mb"))
+    job = scope(guest.container("job"))
+    # As runc does for --device-read-bps, which the guest's `docker` command drops.
+    guest.sh(f"echo {root} rbps={10 * MIB} >{CGROUPS}/{job}/io.max")
     guest.service("lab-job.service", "Slice=hosttune-ci.slice")
     guest.config(lanes("", "containers: [job], disk_max: {read: 50 MB/s, write: 1 MB/s}"))
     cipher = (

@@ -128,7 +128,10 @@ def _reservation_lines(files: Files) -> Iterator[ConfigLine]:
 
 def _disk_lines(files: Files) -> Iterator[ConfigLine]:
     if disks.local(files):
-        yield ConfigLine(remark="With a limit, a build leaves the disks some time for others:")
+        yield ConfigLine(
+            remark="With a limit, a build leaves the disks some time for others. Limit writes "
+            "only if production's data is not on the same ext4:"
+        )
         yield ConfigLine("# disk_max: {read: 800 MB/s, write: 200 MB/s}")
 
 

@@ -98,7 +98,7 @@ def _remedy(rival: Rival, limits: Limits) -> tuple[str, Sequence[Edit]]:
         return f"put that work in a lane with `{DISK_MAX}: {value}`, which is half that rate", ()
     if WRITE in _at_limit(rival.peaks, now):
         return (
-            f"lane {name} ran at its write limit, and on ext4 a tight one may stall others' fsync: "
+            f"lane {name} ran at its write limit, and on ext4 that stalls others' fsync: "
             "give it a file system of its own before you lower the limit"
         ), ()
     if any(way in now and rate > AT_LIMIT[1] * now[way] for way, rate in rival.peaks.items()):
@@ -110,5 +110,8 @@ def _remedy(rival: Rival, limits: Limits) -> tuple[str, Sequence[Edit]]:
     if JOINER in rival.disk:
         fix += "; the limit is for each disk, so on a stripe divide it by their number"
     if WRITE in halves:
-        fix += "; on ext4, a tight write limit may stall a database on the same file system"
+        fix += (
+            "; if the two lanes write to one ext4, first move the database to a file system of its "
+            "own, or the limit stalls its fsync (`hosttune doctor` checks that)"
+        )
     return fix, limits.edit(DISK_MAX, value)

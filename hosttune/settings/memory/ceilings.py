@@ -1,6 +1,6 @@
 """The lane key `memory_max`. The kernel counts swap apart, so a ceiling leaves none of it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from hosttune.change import Effect
@@ -10,7 +10,7 @@ from hosttune.machine import cgroups, limits, meminfo
 from hosttune.machine.ports import MEMORY_LIMIT, SWAP_LIMIT, UNLIMITED
 from hosttune.quantities import format_size
 from hosttune.settings.base import Metric, Shown
-from hosttune.settings.cgroup_limit import Amounts, Limited, Limiting
+from hosttune.settings.cgroup_limit import Amounts, Limited, Limiting, Reading
 from hosttune.settings.memory.sizes import MemoryLimit
 from hosttune.tenants.holders import Holder
 
@@ -31,12 +31,20 @@ class Ceilings(MemoryLimit):
                 swap = min(ceiling - memory, target.own[1])
                 # Swap that just fills the ceiling is hosttune's, even if the ledger is lost.
                 is_filling = swap == ceiling - memory < target.readings[1].in_files
+                # The next reload or pin would end an own limit that systemd has not been told of.
+                is_unstored = bool(holder.unit) and swap < target.readings[1].in_files
+                is_needed = is_filling or (is_unstored and not swap)
                 yield self.wanting(
-                    target, (memory, swap) if is_filling else (ceiling, 0), (memory, swap)
+                    target, (memory, swap) if is_needed else (ceiling, 0), (memory, swap)
                 )
             else:
                 share = self._share(holder, lane) if lane.former_names else ceiling
                 yield replace(target, wanted=(share, 0), follows_use=bool(lane.former_names))
+
+    def _own(self, readings: Sequence[Reading], entry: Entry | None) -> Amounts:
+        """runc 1.1 writes a container's "no swap" into its cgroup, and does not tell systemd."""
+        memory, swap = super()._own(readings, entry)
+        return memory, swap if entry else min(swap, readings[1].value)
 
     def _share(self, holder: Holder, lane: Lane) -> int:
         """What the lane's other slices leave of the ceiling, and never less than this one needs."""

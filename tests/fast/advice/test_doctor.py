@@ -1,6 +1,7 @@
 """doctor on a healthy host, and on that host with one thing changed."""
 
 import json
+import os
 import posixpath
 import re
 import shlex
@@ -98,6 +99,24 @@ def process(command, *environment):
         "/proc/7/environ": "\0".join(environment),
         "/proc/7/cgroup": "0::/system.slice/runner.service\n",
     }
+
+
+ON_ROOT = "30 1 8:1 / / rw,relatime shared:1 - ext4 /dev/sda1 rw"
+APART = "30 1 8:2 / /srv rw,relatime shared:2 - ext4 /dev/sda2 rw"
+OVERLAY = "30 9 0:50 / / rw - overlay overlay rw\n31 30 8:1 /c /etc/hostname rw - ext4 /dev/sda1 rw"
+NIGHT_LIMIT = "profiles: {night: {lanes: {ci: {disk_max: {write: 9 MB/s}}}}}\n"
+WEB = "docker-web.scope"
+
+
+def writer(unit="db.service", mount=ON_ROOT, flags="0100002", limit="write", edit=None):
+    """A tenant of lane protected has a file open on that mount."""
+    files = {
+        f"/proc/{os.getpid()}/mountinfo": ON_ROOT,
+        f"{SYSTEM}/{unit}/cgroup.procs": "70",
+        "/proc/70/mountinfo": mount,
+        "/proc/70/fdinfo/3": f"pos:\t0\nflags:\t{flags}\nmnt_id:\t30\nino:\t12\n",
+    }
+    return {"files": files, "edit": edit or ("4 GHz,", f"4 GHz, disk_max: {{{limit}: 9 MB/s}},")}
 
 
 def policies(file, value):
@@ -317,6 +336,11 @@ FAULTS = {
         },
     },
     "lost-rule": {},  # test_lost_rules.py has it, since it takes a pass before the fault
+    "shared-journal": {
+        "db.service (lane protected) writes to the ext4 on /dev/sda1, which lane ci": writer(),
+        "container web (lane protected) writes to the ext4 on /dev/sda1": writer(WEB, OVERLAY),
+        "/dev/sda1, which lane ci shares": writer(edit=("gpus:", f"{NIGHT_LIMIT}gpus:")),
+    },
     "target-held": {},  # tests/fast/targets has it
     "isolated-cpus": {"CPUs 6-7 of lane ci": {"files": {f"{CPU}/isolated": "6-7\n"}}},
     "cap-cannot-bind": {
@@ -469,6 +493,10 @@ FAULTS = {
 }
 
 FALSE_ALARMS = {
+    "a database on a file system of its own": writer(mount=APART),
+    "a file that is only read": writer(flags="0100000"),
+    "a limit on reads alone": writer(limit="read"),
+    "a shared XFS": writer(mount=ON_ROOT.replace("ext4", "xfs")),
     "the timer while its service runs": {
         "units": {TIMER: Unit(), SERVICE: Unit(active_state="activating")}
     },
@@ -762,7 +790,7 @@ def test_a_recording_skips_what_it_cannot_answer(box):
         "other-manager",
         *("pass-succeeded", "cgroup-v2", "docker-driver", "parent-slice", "isolated-cpus"),
         *("cap-cannot-bind", "runner-containers", "oversubscribed", "gpu-numa"),
-        *("write-events", "fight", "lost-rule", "target-held"),
+        *("write-events", "fight", "lost-rule", "target-held", "shared-journal"),
     }
     assert all(check["reason"] for check in document["checks"] if check["status"] == "skipped")
     assert box.path.read_bytes() == before
@@ -771,7 +799,7 @@ def test_a_recording_skips_what_it_cannot_answer(box):
 def test_a_recording_of_hardware_alone_answers_for_the_hardware(tmp_path):
     box = Box(tmp_path, replace(HARDWARE, containers=None, units=None, gpus=None), CONFIG)
     passed = {"isolated-cpus", "cap-cannot-bind", "strangers", "own-pin", "other-manager"}
-    passed |= {"write-events", "fight", "lost-rule", "target-held"}
+    passed |= {"write-events", "fight", "lost-rule", "target-held", "shared-journal"}
     assert statuses(box.json("doctor"), "passed") == passed
 
 

@@ -130,6 +130,16 @@ def test_a_containers_own_limit_stays_if_lower_and_comes_back(
     assert (in_force(), overrides(box)) == (own, [])
 
 
+def test_no_swap_stays_though_runc_has_not_told_systemd_of_it(box):
+    scope = folder(box, BUILDER)
+    box.put({f"/run/systemd/transient/{scope.rpartition('/')[2]}": f"[Scope]\nMemoryMax={GIB}\n"})
+    box.put({f"{scope}/memory.max": GIB, f"{scope}/memory.swap.max": 0})
+    lanes(box, "memory_max: 8 GiB, containers: ['buildx_*']")
+    box.apply()
+    reload_systemd(box)
+    assert (gibs(box, "memory.swap.max", BUILDER), box.apply()) == ([0], [])
+
+
 def test_a_limit_that_a_tenant_is_given_later_is_its_own(box):
     edit_unit(box, "nginx.service")
     lanes(box, f"memory_max: 8 GiB, {TENANTS}")
