@@ -26,7 +26,7 @@ from hosttune.tenants.loans import Loans, Tally, read_loans, terms_of, write_loa
 from hosttune.topology import Topology
 
 QUICK_SECONDS, SLOW_SECONDS = 0.04, 1.0  # between two looks at a lender, and at a borrower
-RETRY_SECONDS = 600  # after a loan that could not be written
+FIRST_RETRY_SECONDS, LAST_RETRY_SECONDS = 5.0, 600.0  # after loans that could not be written
 _SWITCH_SECONDS = 0.0002  # After each file, this thread waits so long for a pass that computes.
 
 
@@ -39,6 +39,7 @@ class Lending:
         self._terms = self._failure = ""
         self._is_barred = False
         self._retry_at = self._looked_slowly_at = 0.0
+        self._retry_seconds = FIRST_RETRY_SECONDS
         self._busy: BusyMeter | None = None
         self._author = Author.this_process(machine)
         # If this thread hangs, the daemon's loop hangs on the lock, and the watchdog fires.
@@ -63,7 +64,7 @@ class Lending:
             # Where a cap or a ceiling cannot be set, it cannot follow a core either.
             self._is_barred = any(map(context.ledger.failures.get, LOAN_KINDS))
             if self._is_barred and self.lent:
-                self._retry_at = now + RETRY_SECONDS
+                self._back_off()
             if terms != self._terms or self._is_barred or not layout.offers:
                 self._end()
             if not self._watches:
@@ -136,6 +137,14 @@ class Lending:
         ):
             self._end()
 
+    def _back_off(self) -> None:
+        """A CPU that is just going offline fails once. A broken driver fails every time."""
+        now = self.machine.clock.monotonic()
+        if now - self._retry_at > LAST_RETRY_SECONDS:
+            self._retry_seconds = FIRST_RETRY_SECONDS
+        self._retry_at = now + self._retry_seconds
+        self._retry_seconds = min(2 * self._retry_seconds, LAST_RETRY_SECONDS)
+
     def _end(self) -> None:
         for watch in self._watches.values():
             watch.end()
@@ -149,7 +158,7 @@ class Lending:
         if before - self.lent:
             take_back(self.machine, self._topology, self.lent)  # the pass reports what fails
         if self.lent != lent:
-            self._retry_at = self.machine.clock.monotonic() + RETRY_SECONDS
+            self._back_off()
             self._end()
         self.on_change()
 

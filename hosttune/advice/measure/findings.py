@@ -119,7 +119,7 @@ def _oversized_lanes(measured: Measurement, resizer: Resizer) -> Iterator[Findin
     for turn, donor in enumerate(donors if takers else ()):
         taker, used = takers[turn % len(takers)], donor.used
         choices = range(cores_needed(donor), donor.cores)
-        fix, edits = _oversized_fix(str(donor.name), str(taker.name), choices, resizer)
+        fix, edits, moves = _oversized_fix(str(donor.name), str(taker.name), choices, resizer)
         yield Finding(
             kind="oversized_lane",
             subject=str(donor.name),
@@ -134,6 +134,7 @@ def _oversized_lanes(measured: Measurement, resizer: Resizer) -> Iterator[Findin
                 "waiting_lane": taker.name,
                 "waiting": taker.waiting,
                 "busy": taker.busy,
+                "move": moves,
             },
             fix=fix,
             edits=edits,
@@ -142,7 +143,7 @@ def _oversized_lanes(measured: Measurement, resizer: Resizer) -> Iterator[Findin
 
 def _oversized_fix(
     donor: str, taker: str, choices: range, resizer: Resizer
-) -> tuple[str, Sequence[Edit]]:
+) -> tuple[str, Sequence[Edit], Sequence[Edit]]:
     """A loan comes first, since the donor then keeps its cores for a peak that was not seen."""
     mover = copy(resizer)
     keep, moves = mover.move(donor, taker, choices) or (choices[0], [])
@@ -150,7 +151,7 @@ def _oversized_fix(
     if loan := resizer.lend(donor, taker):
         how = " and ".join(f"`{edit.key}: {edit.value}` in lane {edit.lane}" for edit in moves)
         for_good = f"; or {move} for good, with {how}" if moves else ""
-        return f"lend its idle cores to lane {taker}{for_good}", [loan]
+        return f"lend its idle cores to lane {taker}{for_good}", [loan], moves
     resizer.config = mover.config
     return (
         move if moves else f"{move}; their CPUs clock together, so the lanes need equal caps",

@@ -254,6 +254,14 @@ def test_a_core_that_cannot_be_capped_is_not_lent(host):
     assert "Input/output error" in host.log[0] and len(host.log) == len({*host.log})
 
 
+def test_a_failure_that_passes_stops_the_loans_only_for_a_while(host):
+    write = host.files.write
+    breaking(host, "policy3/")
+    assert host.wait(5, ci=48) == EMPTY
+    host.files.write = write
+    assert host.wait(45) == LENDABLE
+
+
 def test_a_core_keeps_the_cap_while_the_borrower_cannot_leave(host):
     breaking(host.lend(), host.cgroup(BUILDER))
     assert host.wait(1, prod=4) == LENDABLE and host.capped == CI | LENDABLE
