@@ -59,7 +59,7 @@ for n in itertools.count():
         file.write(bytes(200_000))
     os.rename("draft", str(divmod(n, 500)[1]))
 """
-LARGE_FILE = ("dd", "if=/dev/zero", "of=large", "bs=1M")
+LARGE_FILE = ("sh", "-c", "while :; do dd if=/dev/zero of=large bs=1M count=1000; done")
 SMALL_FILES = ("python3", "-IS", "-c", REPLACE)
 
 
