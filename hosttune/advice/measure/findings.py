@@ -153,10 +153,8 @@ def _oversized_fix(
         for_good = f"; or {move} for good, with {how}" if moves else ""
         return f"lend its idle cores to lane {taker}{for_good}", [loan], moves
     resizer.config = mover.config
-    return (
-        move if moves else f"{move}; their CPUs clock together, so the lanes need equal caps",
-        moves,
-    )
+    obstacle = "" if moves else "; their CPUs clock together, so the lanes need equal caps"
+    return move + obstacle, moves, moves
 
 
 def _spinning_threads(measured: Measurement) -> Iterator[Finding]:

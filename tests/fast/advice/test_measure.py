@@ -160,8 +160,18 @@ def test_an_oversized_lane_beside_a_waiting_one_gets_the_edit(host, lanes, edits
     host.load("/b.slice/build.service", 8, "12-15,28-31", waiting=0.6)
     (finding,) = measure(host, code=1)["findings"]
     assert "used 0.20" in finding["message"] and "60% of the time" in finding["message"]
-    found = {edit["lane"]: f"{edit['key']}: {edit['value']}" for edit in finding["edits"]}
-    assert found == edits
+    first, for_good = (
+        {edit["lane"]: f"{edit['key']}: {edit['value']}" for edit in each}
+        for each in (finding["edits"], finding["evidence"]["move"])
+    )
+    assert (first, for_good) == ({"a": "lend: {to: b}"}, edits)
+
+
+def test_a_lane_that_cannot_lend_gives_its_cores_for_good(host):
+    lanes = "  a: {cores: 0-9}\n  db: {cores: 10-11, lend: {to: a}}\n  ci: {cores: rest}\n"
+    host.config_path.write_text(f"version: 1\nlanes:\n{lanes}")
+    host.load(f"{CI_SLICE}/job.scope", 8, "12-15,28-31", waiting=0.6)
+    assert "lanes.a, line 3:  cores: [0]" in host.run("measure", "--duration=10s", code=1).stdout
 
 
 def test_an_edit_never_splits_a_cpufreq_policy(tmp_path, monkeypatch):
@@ -169,7 +179,7 @@ def test_an_edit_never_splits_a_cpufreq_policy(tmp_path, monkeypatch):
     host = Running(machine(8, span=2), tmp_path, monkeypatch, config)
     host.load(f"{CI_SLICE}/job.scope", 4, "6-7,14-15", waiting=0.5)
     text = host.run("measure", "--duration=10s", code=1).stdout
-    assert "`hosttune edit`" in text and "lanes.a, line 3:  cores: 0-1" in text
+    assert "lanes.a, line 3:  lend: {to: ci}" in text and "`cores: 0-1` in lane a" in text
 
 
 @pytest.mark.parametrize(

@@ -20,7 +20,7 @@ GROUPS = {
         "snapshot",
     ],
     "Advice": ["measure", "sweep", "lint", "jobs", "fit", "demo"],
-    "For scripts": ["get", "run", "daemon"],
+    "For scripts": ["get", "run", "daemon", "recall"],
 }
 
 

@@ -2,6 +2,7 @@
 
 import os
 import random
+import re
 import shutil
 import sqlite3
 import stat
@@ -20,6 +21,8 @@ from hosttune.machine.live import week_child, week_reader
 from hosttune.machine.live.week_reader import WeekReader
 from hosttune.machine.live.week_writer import COMMAND, WeekWriter
 from hosttune.machine.sysfs import CPUFREQ
+from hosttune.passes.metrics import METRICS_PATH
+from hosttune.tenants.loans import Loans, Tally, write_loans
 from hosttune.usage import week
 from tests.fast import zones
 from tests.fast.advice.test_measure_stalls import JOB, add_devices, config, edits, named
@@ -151,7 +154,7 @@ def test_the_past_has_the_figures_and_findings_of_a_measurement_at_the_time(nigh
     pairs = [*zip(past["lanes"][:2], live["lanes"], strict=False)]
     pairs += [tuple(named(seen["tenants"])["forgejo-runner"] for seen in (past, live))]
     for remembered, watched in pairs:
-        texts = {"name", "kind", "lane", "cgroup", "outside"} & remembered.keys()
+        texts = {"name", "kind", "lane", "cgroup", "outside", "may_borrow"} & remembered.keys()
         assert [remembered[key] for key in texts] == [watched[key] for key in texts]
         for key in remembered.keys() - {"cpus", *texts}:
             assert remembered[key] == near(watched[key]), key
@@ -159,6 +162,30 @@ def test_the_past_has_the_figures_and_findings_of_a_measurement_at_the_time(nigh
     assert past["package_watts"] == approx(live["package_watts"], abs=1)
     caps = [(row["subject"], row["values"]) for row in past["plot"] if row["name"] == "cap"]
     assert caps == [("lane ci", [4_500_000] * 2)]
+
+
+def test_a_loan_and_its_cost_are_measured_and_remembered_and_are_no_strangers(night):
+    def lend(tally):
+        write_loans(night, Loans(tallies={"protected": tally}))
+
+    night.config_path.write_text(config("lend: {to: ci}") + "metrics: true\n")
+    night.load("forgejo-runner", 27.7, "2-15,18-31", waiting=0.5)
+    lend(Tally(1000, 5, 1))
+    night.start_daemon()
+    night.after(30, lambda: lend(Tally(1120, 7, 1.03)))
+    live = night.json("measure", "--duration=60s", code=1)
+    night.run_daemon()
+    for seen in (live, night.back(code=1)):
+        assert seen["lanes"][0]["loan"] == near({"cores": 2, "recalls": 2, "waited_seconds": 0.03})
+        assert seen["lanes"][1]["used"]["mean"] == near(27.9)
+        assert [finding["kind"] for finding in seen["findings"]] == ["saturated_lane"]
+        assert not any("outside" in note for note in seen["notes"])
+    text = night.run("measure", "--since=08:00", code=1).stdout
+    assert (
+        "lane protected lent 2.00 cores on average, with 2 recalls, at which it waited 30" in text
+    )
+    strangers = re.findall(r"stranger_seconds_total.* (\S+)", night.files.read(METRICS_PATH))
+    assert len(strangers) == 2 and max(map(float, strangers)) < 2
 
 
 def test_five_seconds_stand_out_of_an_hour(night):
@@ -178,7 +205,7 @@ def test_a_lane_that_was_full_for_a_minute_is_a_finding_and_gets_no_stale_edit(n
     night.minutes(30)
     (finding,) = night.back(code=1)["findings"]
     assert finding["message"].endswith("busy, from Fri 08:10:00 to 08:11:00")
-    assert edits(finding) == ["protected cores: 0-1"]
+    assert edits(finding) == ["protected lend: {to: ci}"]
 
     night.config_path.write_text(config().replace("  ci:", "  build:"))
     (finding,) = night.back(code=1)["findings"]
