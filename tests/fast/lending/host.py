@@ -65,7 +65,8 @@ class Host(BusyWorkstation):
         self.daemon.run()
 
     def edit(self, old, new):
-        assert old in (text := self.config_path.read_text())
+        text = self.config_path.read_text()
+        assert old in text
         self.config_path.write_text(text.replace(old, new))
 
     def run(self, *words, code=0):

@@ -175,7 +175,7 @@ class Story:
         self._expect_now(not any("target)" in line for line in lines), "no step is logged")
 
     def daemon_lends(self, ending, *change):
-        """It lends all that it may. That ends by a rise, a kill, a pause, or a pass after `change`."""
+        """It lends all it may, until a rise, a kill, a pause, or a pass after `change`."""
         host, model = self.host, self.model
         if not (model.config.lends or model.has_typo):
             self.edit({"lends": True})

@@ -184,7 +184,7 @@ def test_a_loan_and_its_cost_are_measured_and_remembered_and_are_no_strangers(ni
     assert (
         "lane protected lent 2.00 cores on average, with 2 recalls, at which it waited 30" in text
     )
-    strangers = re.findall(r"stranger_seconds_total.* (\S+)", night.files.read(METRICS_PATH))
+    strangers = re.findall(r"stranger_seconds_total{.* (\S+)", night.files.read(METRICS_PATH))
     assert len(strangers) == 2 and max(map(float, strangers)) < 2
 
 
