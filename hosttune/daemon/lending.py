@@ -6,6 +6,7 @@ is written here.
 
 import sys
 import threading
+import time
 from collections.abc import Callable, Sequence
 
 from hosttune.context import Context
@@ -25,7 +26,7 @@ from hosttune.tenants.borrowers import take_back
 from hosttune.tenants.loans import Loans, Tally, read_loans, terms_of, write_loans
 from hosttune.topology import Topology
 
-QUICK_SECONDS, SLOW_SECONDS = 0.04, 1.0  # between two looks at a lender, and at a borrower
+QUICK_SECONDS, SLOW_SECONDS = 0.05, 1.0  # between two looks at a lender, and at a borrower
 FIRST_RETRY_SECONDS, LAST_RETRY_SECONDS = 5.0, 600.0  # after loans that could not be written
 _SWITCH_SECONDS = 0.0002  # After each file, this thread waits so long for a pass that computes.
 
@@ -103,7 +104,11 @@ class Lending:
 
     def _run(self) -> None:
         try:
-            while self._watches and not self._stopped.wait(self.pause_seconds):
+            while self._watches and not self._stopped.is_set():
+                if self.is_alert:
+                    time.sleep(QUICK_SECONDS)  # half the cost of waiting for an event
+                else:
+                    self._stopped.wait(SLOW_SECONDS)
                 self.look()
         finally:
             with self._lock:
@@ -115,8 +120,8 @@ class Lending:
 
     def _look(self, now: float) -> None:
         recalls = {watch: watch.loan.recalls for watch in self._watches.values()}
-        for watch in recalls:
-            watch.see_lender(now)
+        if not sum(watch.see_lender(now) for watch in recalls):
+            return
         self._announce()
         recalled = [watch for watch, before in recalls.items() if watch.loan.recalls > before]
         for watch in recalled:

@@ -9,11 +9,11 @@ from hosttune.layout.model import Offer
 from hosttune.machine import cgroups, counters
 from hosttune.machine.counters import Counters
 from hosttune.machine.ports import Files
-from hosttune.policy.lending import Loan, Seen, advance
+from hosttune.policy.lending import Loan, Seen, advance, cores_in_use
 from hosttune.tenants.borrowers import pinned_cgroups
 from hosttune.tenants.loans import Tally
 
-WAITING_SECONDS = 0.2  # between two readings of the lender's pressure
+WAITING_SECONDS = 0.25  # between two readings of the lender's pressure
 _SHORTEST_SECONDS = 0.02  # the kernel counts use in ticks, of up to 10 ms
 _FULL_SHARE, _WAITS = 0.9, 0.1  # from these on, the borrower is short of CPU
 
@@ -61,7 +61,8 @@ class LoanWatch:
         self.busy_cards = 0
         self._borrowers_own = EMPTY
         self._is_short = self._is_needed = False
-        self._looked_at = self._waiting_read_at = now
+        self._looked_at = self._decided_at = self._waiting_read_at = now
+        self._decided_on = self._peak = 0.0  # the lender's use at the last decision, and since
 
     @property
     def cpus(self) -> CpuSet:
@@ -89,22 +90,32 @@ class LoanWatch:
         cpus = own | self.cpus
         load = sum(busy.get(cpu, 0.0) for cpu in cpus) / seconds
         self._is_needed, self._is_short = load > len(own) + 0.5, False
-        if own and load >= _FULL_SHARE * len(cpus):
+        has_more = self.loan.portions < len(self.offer.portions)
+        if own and has_more and load >= _FULL_SHARE * len(cpus):
             waited = self.borrower.waited()
             self._is_short = waited is None or waited >= _WAITS * seconds
         else:
             self.borrower.forget_waiting()
 
-    def see_lender(self, now: float) -> None:
+    def see_lender(self, now: float) -> bool:
+        """False where nothing had to be decided, which is what keeps most looks cheap."""
         if (seconds := now - self._looked_at) < _SHORTEST_SECONDS:
-            return
-        self._looked_at = now
-        use, waited, span = self.lender.used() / seconds, 0.0, now - self._waiting_read_at
+            return False
+        # Serving keeps about one core busy for each card that works.
+        use = max(self.lender.used() / seconds, self.busy_cards)
+        self._looked_at, self._peak = now, max(self._peak, use)
+        has_risen = cores_in_use(use) > cores_in_use(self._decided_on)
+        if is_due := has_risen or now - self._decided_at >= WAITING_SECONDS:
+            self._decide(now)
+        return is_due
+
+    def _decide(self, now: float) -> None:
+        seconds, waited, span = now - self._decided_at, 0.0, now - self._waiting_read_at
         if span >= WAITING_SECONDS:
             waited, self._waiting_read_at = self.lender.waited() or 0.0, now
-        # Serving keeps about one core busy for each card that works.
-        use = max(use, self.busy_cards)
-        seen = Seen(seconds, use, waited / span, self._is_short, self._is_needed)
+        waiting = waited / max(span, WAITING_SECONDS)
+        seen = Seen(seconds, self._peak, waiting, self._is_short, self._is_needed)
+        self._decided_at, self._decided_on, self._peak = now, self._peak, 0.0
         before, self.loan = self.loan, advance(self.loan, self.offer, seen)
         if before.portions:
             is_recalled = self.loan.recalls > before.recalls

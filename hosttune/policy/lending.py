@@ -39,7 +39,7 @@ class Loan:
 
 def advance(loan: Loan, offer: Offer, seen: Seen) -> Loan:
     # Waiting with little use means threads that are tied to some cores, so any may be needed.
-    in_use = offer.cores if seen.waiting >= _WAITS else math.ceil(seen.use - _IDLE_USE)
+    in_use = offer.cores if seen.waiting >= _WAITS else cores_in_use(seen.use)
     is_recalled = bool(loan.portions) and not _fits(offer, loan.portions, in_use)
 
     memory = max(SHORTEST_MEMORY, loan.memory * 0.5 ** (seen.seconds / _MEMORY_HALF_LIFE_SECONDS))
@@ -56,6 +56,10 @@ def advance(loan: Loan, offer: Offer, seen: Seen) -> Loan:
     elif short >= SHORT_SECONDS and _fits(offer, portions + 1, peaks[0][0]):
         portions, short = portions + 1, 0.0
     return Loan(portions, loan.recalls + is_recalled, age, peaks, memory, short, unneeded)
+
+
+def cores_in_use(use: float) -> int:
+    return math.ceil(use - _IDLE_USE)
 
 
 def _fits(offer: Offer, portions: int, in_use: int) -> bool:
