@@ -193,7 +193,7 @@ class Window:
             busy=Spread.of(busy, capacities),
             clock_khz=hardware.clock_khz(lane.name),
             outside=reach - lane.cpus - may_borrow,
-            loan=tally and LoanUse.of(tally, hardware.seconds),
+            loan=LoanUse.of(tally, hardware.seconds) if tally else None,
             may_borrow=may_borrow,
         )
 
