@@ -51,7 +51,7 @@ class Target(Generic[V]):
     value: V
     wanted: V | None = None
     only_heat: bool = False  # nothing but heat wants that, so it may only lower the value
-    is_trial: bool = False  # a sweep wants it, and the value that was found comes back
+    is_trial: bool = False  # a sweep or a loan wants it, and what was found comes back
     subject: Subject | None = None  # None for CPUs, which go by their numbers
     lane: str = ""
     cpus: CpuSet = EMPTY

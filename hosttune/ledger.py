@@ -70,14 +70,13 @@ class Entry:
     noted: bool = False  # the note about this value has been said
     warned: str = ""  # the doubt about this target that was last said, whatever the value
     held: bool = False  # something else kept the target from the value at the last write
-    is_trial: bool = False  # only a sweep has set it
+    is_trial: bool = False  # only a sweep or a loan has set it
     written_at: float = 0.0  # for a target that shows a write only later
     undone: int = 0  # drifts in a row, each soon after the last
     undone_at: float = 0.0
     parent: str = ""  # the slice in which a container starts, unless that is the usual one
     before_heat: str = ""  # where only heat sets this, the value that returns once it is cool
     tenant: str = ""  # such as "container web", where the key names only its cgroup or its scope
-    lendable: CpuSet = EMPTY  # the CPUs that a loan may have added to what was found
 
 
 @dataclass(frozen=True)
@@ -267,13 +266,6 @@ class Ledger:
         if rivals := table("rivals", partial(_record, Actor)):
             ledger.rivals = {k: by for k in ledger.entries if (by := rivals.get("/".join(k)))}
         return ledger
-
-
-def entries_in(data: bytes, kind: str) -> dict[Key, Entry]:
-    """Those of one kind, for when there is no time to read it all. Raises ValueError."""
-    rows = expect(parse_document(data, VERSION, LARGEST_BYTES).get("entries"), dict, "entries")
-    own = (_keyed(_record(Entry, row), n) for n, row in rows.items() if n.startswith(f"{kind}/"))
-    return {key: entry for keyed in own for key, entry in keyed.items()}
 
 
 def _entries_json(entries: Mapping[Key, Entry]) -> dict[str, object]:

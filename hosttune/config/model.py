@@ -10,7 +10,7 @@ from hosttune.errors import Place
 from hosttune.kinds import FOLLOWING_KINDS, IMPLIED_KINDS, LOANS
 from hosttune.topology import Card
 
-CAP, FLOOR = "max_frequency", "min_frequency"
+CAP, FLOOR, BOOST = "max_frequency", "min_frequency", "boost"
 EXCLUSIVE, INTERRUPTS, PERSISTENCE = "exclusive", "interrupts", "persistence"
 POWER_LIMIT, MAX_CLOCK = "power_limit", "max_clock"
 CPU_TEMPERATURE, GPU_TEMPERATURE = TEMPERATURES = ("cpu_temperature", "gpu_temperature")

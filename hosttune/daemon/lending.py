@@ -22,8 +22,8 @@ from hosttune.machine.instruments import GpuUsage
 from hosttune.machine.ports import Machine
 from hosttune.machine.processes import cgroup_of
 from hosttune.passes.pause import active_pauses
-from hosttune.tenants.borrowers import take_back
 from hosttune.tenants.loans import Loans, Tally, read_loans, terms_of, write_loans
+from hosttune.tenants.recall import take_back
 from hosttune.topology import Topology
 
 QUICK_SECONDS, SLOW_SECONDS = 0.05, 1.0  # between two looks at a lender, and at a borrower
@@ -137,9 +137,9 @@ class Lending:
         busy = self._busy.read() if self._busy else {}
         for watch in self._watches.values():
             watch.see_borrower(busy, seconds)
-        if self.is_alert and (
-            self._is_barred or now < self._retry_at or active_pauses(self.machine)
-        ):
+        is_barred = self._is_barred or now < self._retry_at
+        is_recalled_by_hand = self.lent and not read_loans(self.machine).cpus
+        if self.is_alert and (is_barred or is_recalled_by_hand or active_pauses(self.machine)):
             self._end()
 
     def _back_off(self) -> None:

@@ -3,7 +3,8 @@
 from dataclasses import replace
 from typing import Any
 
-from hosttune.change import AnyChange, Change, Effect, Goal, Plan, Remark, Target
+from hosttune.change import LOAN, AnyChange, Change, Effect, Goal, Plan, Remark, Target
+from hosttune.layout.model import lent_under
 from hosttune.ledger import Entry
 from hosttune.settings.base import AnySetting
 
@@ -41,6 +42,9 @@ def _change(
         effect = Effect.NONE if is_written else Effect.HIDDEN
     else:
         effect = Effect.NONE
+    # The end of a loan is put down to the loan, whatever else has changed meanwhile.
+    was_lent = before and target.cpus & lent_under(before.layout) - setting.context.layout.lent
+    cause = setting.context.cause(target.key, entry.wanted, setting.first_cause)
     return Change(
         target=target,
         goal=goal,
@@ -49,7 +53,7 @@ def _change(
         old=setting.describe(target.value),
         new=setting.describe(goal.value),
         phase=setting.phase,
-        cause=setting.context.cause(target.key, entry.wanted, setting.first_cause),
+        cause=LOAN if was_lent and before and before.wanted != entry.wanted else cause,
         effect=effect,
         cpus=target.cpus,
     )

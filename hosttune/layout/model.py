@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
-from hosttune.config.model import CAP, EXCLUSIVE, ContainerRule, HasWants, Wants, slice_name
+from hosttune.config.model import BOOST, CAP, EXCLUSIVE, ContainerRule, HasWants, Wants, slice_name
 from hosttune.cpuset import EMPTY, CpuSet
 from hosttune.errors import Place, Problem, Refused, did_you_mean, quoted
 from hosttune.kinds import ALL_KINDS, LOAN_KINDS
@@ -150,15 +150,16 @@ class Layout:
 NOTHING = Layout("nothing", released=ALL_KINDS)
 
 
-def has_loan(stamp: str) -> bool:
-    return stamp != _without_loan(stamp)
+def lent_under(stamp: str) -> CpuSet:
+    return CpuSet.from_hex(stamp.partition("~")[2]) if "~" in stamp else EMPTY
 
 
 def _on_loan(borrower: Lane, lender: Lane) -> Lane:
-    """The lender may still run there, and so a lower cap of its own stays."""
+    """The lender may still run there, and so its lower cap, or its `boost: false`, stays."""
     caps = [lane.settings[CAP] for lane in (borrower, lender) if lane.value(CAP)]
     lowest = {CAP: min(caps, key=lambda cap: cap.value)} if caps else {}
-    return replace(borrower, settings={**borrower.settings, **lowest})
+    calm = {BOOST: lender.settings[BOOST]} if lender.value(BOOST) is False else {}
+    return replace(borrower, settings={**borrower.settings, **lowest, **calm})
 
 
 def _without_loan(stamp: str) -> str:

@@ -19,6 +19,7 @@ SPARE_LEDGER_PATH = f"{RUN_FOLDER}/ledger.json"
 WEEK_PATH = f"{STATE_FOLDER}/usage.db"
 TARGETS_PATH = f"{RUN_FOLDER}/targets.json"
 LOANS_PATH = f"{RUN_FOLDER}/loans.json"
+BORROWERS_PATH = f"{RUN_FOLDER}/borrowers.json"
 BOOT_ID_PATH = "/proc/sys/kernel/random/boot_id"
 
 CPUS, MEMORY_NODES = "cpus", "memory_nodes"

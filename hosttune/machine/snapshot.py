@@ -28,6 +28,7 @@ from hosttune.machine import (
 from hosttune.machine.own_files import OwnFiles
 from hosttune.machine.ports import (
     BOOT_ID_PATH,
+    BORROWERS_PATH,
     CPUS,
     LEDGER_PATH,
     LOANS_PATH,
@@ -185,7 +186,8 @@ def _hardware_paths(files: Files) -> Iterator[str]:
 
 
 def _state_paths(recording: Recording) -> Iterator[str]:
-    yield from (BOOT_ID_PATH, LEDGER_PATH, SPARE_LEDGER_PATH, TARGETS_PATH, LOANS_PATH)
+    yield from (BOOT_ID_PATH, LEDGER_PATH, SPARE_LEDGER_PATH, TARGETS_PATH)
+    yield from (LOANS_PATH, BORROWERS_PATH)
     groups = {container_cgroup(container) for container in recording.containers or ()}
     groups |= {unit_cgroup(name, unit) for name, unit in (recording.units or {}).items()}
     groups |= {parent for group in groups for parent in cgroups.ancestors(group)}

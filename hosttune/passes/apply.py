@@ -7,7 +7,7 @@ from dataclasses import replace
 from hosttune.change import DRIFT, LOAN, Phase, Remark, Result
 from hosttune.config.load import validation_mark
 from hosttune.config.model import Config
-from hosttune.cpuset import CpuSet
+from hosttune.cpuset import EMPTY, CpuSet
 from hosttune.engine.history import keep_config
 from hosttune.engine.outside_writes import name_writers
 from hosttune.engine.reconcile import reconcile
@@ -17,8 +17,8 @@ from hosttune.engine.survey import Survey
 from hosttune.engine.write_watch import WriteWatch
 from hosttune.engine.writer import Writer
 from hosttune.errors import Exit, Incomplete, Level, Log, Refused
-from hosttune.kinds import ALL_KINDS, LANE_KINDS, LOANS, SLOW_KINDS
-from hosttune.layout.model import Lane, Layout, has_loan
+from hosttune.kinds import ALL_KINDS, LANE_KINDS, LOAN_KINDS, LOANS, SLOW_KINDS
+from hosttune.layout.model import Lane, Layout, lent_under
 from hosttune.ledger import Figures, LaneSummary, Ledger, Stamp
 from hosttune.machine.ports import Machine
 from hosttune.passes import refusals
@@ -42,12 +42,12 @@ def apply(machine: Machine, request: Request, log: Log, watch: WriteWatch | None
 
 def end_loans(machine: Machine, config_path: str, log: Log) -> Report:
     """The borrowers leave before this waits for the lock."""
-    recall(machine)
-    if not _kinds_on_loan(Store(machine).ledger):
+    lent = recall(machine)
+    if not (lent or _kinds_on_loan(Store(machine).ledger)):
         return Report((), machine.clock.now())
     with machine.state.lock():
         ending = Pass(machine, Request(config_path), log)
-        ending.end_loans()
+        ending.end_loans(lent)
         ending.store.save()
         return ending.report
 
@@ -83,7 +83,8 @@ class Pass:
         if released_kinds(self.pauses) >= ALL_KINDS:
             request = replace(request, releases=True)
         elif self.pauses:
-            self.end_loans()
+            # A lost ledger no longer says what was on loan.
+            self.end_loans(recall(self.machine) if self.store.warning else EMPTY)
         end_cooling(self.ledger, (ALL_KINDS if request.is_daemons else request.kinds) - skipped)
         kills = Kills(self.machine, self.ledger)
         unread = self._recover(request, skipped)
@@ -109,21 +110,26 @@ class Pass:
         self._finish()
         return self.report
 
-    def end_loans(self) -> None:
+    def end_loans(self, lent: CpuSet) -> None:
         """It writes nothing else, so it can run in a pause, and under the config that lent."""
-        if not (kinds := _kinds_on_loan(self.ledger)):
+        if not (kinds := LOAN_KINDS if lent else _kinds_on_loan(self.ledger)):
             return
-        recall(self.machine)
         path = self.request.config_path
         request = Request(path, kinds, source=last_accepted(self.machine, path))
         try:
             survey = surveyed(self.machine, self.ledger, request).survey
         except Refused as refusal:
+            recall(self.machine)
             what = f"lent cores may keep the borrower's cap: {refusal.problems[0]}"
             self.report.failures.append(Remark(LOANS, what))
             return
         for plan in survey.plans:
-            plan.changes = [change for change in plan.changes if change.cause == LOAN]
+            plan.changes = [
+                change
+                for change in plan.changes
+                if change.cause == LOAN
+                or change.cpus & (lent_under(change.before.layout) if change.before else lent)
+            ]
         self.writer.write_all(survey)
         self.ledger.applied |= {kind: survey.context.layout.stamp(kind) for kind in survey.kinds}
 
@@ -292,7 +298,7 @@ def _kinds_on_loan(ledger: Ledger) -> frozenset[str]:
     return frozenset(
         key.kind
         for key, e in entries
-        if key.kind == LOANS or e.pending == LOAN or has_loan(e.layout)
+        if key.kind == LOANS or e.pending == LOAN or lent_under(e.layout)
     )
 
 

@@ -8,8 +8,8 @@ from hosttune.errors import Incomplete
 from hosttune.machine.ports import Machine
 from hosttune.machine.sysfs import read_topology
 from hosttune.passes.pause import active_pauses
-from hosttune.tenants.borrowers import take_back
 from hosttune.tenants.loans import read_loans, terms_of, write_loans
+from hosttune.tenants.recall import take_back
 from hosttune.topology import Topology
 
 
@@ -21,9 +21,10 @@ def lent_now(machine: Machine, config: Config, topology: Topology) -> CpuSet:
     return loans.cpus if is_watched and loans.terms == terms_of(config.digest, topology) else EMPTY
 
 
-def recall(machine: Machine) -> None:
-    """The borrowers leave at once. A pass must follow, to give the cores their own caps back."""
+def recall(machine: Machine) -> CpuSet:
+    """The borrowers leave at once. Returns the CPUs to which a pass must give their caps back."""
     if (loans := read_loans(machine)).cpus:
         with suppress(Incomplete):  # the file is gone then, which says the same
             write_loans(machine, loans.ended())
-    take_back(machine, read_topology(machine.files), EMPTY)  # that pass reports what fails
+        take_back(machine, read_topology(machine.files), EMPTY)  # that pass reports what fails
+    return loans.cpus

@@ -169,11 +169,15 @@ class CgroupLimit(Setting[Limited, Amounts]):
             cgroup=holder.cgroup,
             holder=holder,
             readings=readings,
-            own=self._own(readings, self.owned.get(key))
+            own=self._own(readings, self.owned.get(key) or self.former_entry(holder, disk))
             if holder.is_tenant
             else tuple(reading.in_files for reading in readings),
             disk=disk,
         )
+
+    def former_entry(self, holder: Holder, disk: str) -> Entry | None:
+        """Of the same limit while it was stored by systemd and is not now, or the other way."""
+        return None
 
     def _own(self, readings: Sequence[Reading], entry: Entry | None) -> Amounts:
         """What hosttune has not given a tenant is its own, as after `docker update`."""

@@ -1,11 +1,13 @@
 """The daemon's samples of usage, for the metrics and for the week that it remembers."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from importlib import import_module
 from typing import Any
 
+from hosttune.config.load import load_config
 from hosttune.daemon.loop import Daemon
+from hosttune.errors import Refused
 from hosttune.kinds import GPUS
 from hosttune.machine.live.week_writer import WeekWriter
 from hosttune.passes.report import Report
@@ -19,7 +21,7 @@ class Usage:
     """Has a sampler for as long as the config wants either."""
 
     def __init__(self, daemon: Daemon, writer: WeekWriter) -> None:
-        self.machine, self.log = daemon.machine, daemon.log
+        self.machine, self.log, self.config_path = daemon.machine, daemon.log, daemon.config_path
         self.week = Week(writer, self.machine.clock, self.log)
         self.sampler: Sampler | None = None
         self.series: Any = None
@@ -37,10 +39,14 @@ class Usage:
             usage.stop()
 
     def follow(self, report: Report) -> None:
+        if report.pauses:  # such a pass may not have read the config
+            with suppress(Refused):
+                self.remembers = load_config(self.config_path).remember_usage
+        elif report.context:
+            self.remembers = not report.context.ledger.header.forgets_usage
         if not (context := report.context):
             return
         header = context.ledger.header
-        self.remembers = not header.forgets_usage
         if report.inputs:
             self.names_cards = GPUS in report.inputs.config.kinds
         if header.metrics and not self.series:

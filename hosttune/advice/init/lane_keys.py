@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
 from hosttune.advice.init.proposals import ConfigLine, Proposals, ProposedLane
-from hosttune.config.model import CAP, EXCLUSIVE, FLOOR
+from hosttune.config.model import BOOST, CAP, EXCLUSIVE, FLOOR
 from hosttune.cpuset import CpuSet
 from hosttune.engine.store import Store
 from hosttune.errors import Incomplete
@@ -17,7 +17,6 @@ from hosttune.quantities import format_frequency, rounded_clock
 from hosttune.settings.cache.config import MAX_BANDWIDTH, MAX_CACHE
 from hosttune.settings.cache.refusals import MOUNT_COMMAND
 from hosttune.settings.cpufreq.binding import can_hold, percent_limit
-from hosttune.settings.cpufreq.clocks import BOOST
 from hosttune.topology import Policy, Topology
 
 

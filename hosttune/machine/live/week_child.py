@@ -11,7 +11,7 @@ import sys
 from collections.abc import Mapping, Sequence
 
 FORMAT = 1
-WEEK_SECONDS = 7 * 86400
+WEEK_SECONDS, SAMPLE_SECONDS = 7 * 86400, 30
 MOST_BYTES = 48_000_000  # A write comes on top, and the file stays under 50 MB.
 TRIM_SECONDS = 3600  # are dropped at a time, so that most writes touch few pages
 BUSY_SECONDS = 20
@@ -195,14 +195,19 @@ def _trim(database: sqlite3.Connection) -> None:
     def one(query: str, *values: float) -> int:
         return int(database.execute(query, values).fetchone()[0])
 
-    covered = "ifnull(CAST(covered AS INTEGER), 0)"  # Damage can make it anything.
-    newest = one(f"SELECT {covered} FROM samples ORDER BY sample DESC LIMIT 1")
-    while (oldest := one(f"SELECT {covered} FROM samples ORDER BY sample LIMIT 1")) < newest:
+    def covered(sample: int) -> int:
+        return one(
+            "SELECT ifnull(CAST(covered AS INTEGER), 0) FROM samples WHERE sample = ?", sample
+        )
+
+    newest = one("SELECT max(sample) FROM samples")
+    while (oldest := one("SELECT min(sample) FROM samples")) < newest:
         size = (one("PRAGMA page_count") - one("PRAGMA freelist_count")) * one("PRAGMA page_size")
-        if newest - oldest < WEEK_SECONDS + TRIM_SECONDS and size <= MOST_BYTES:
+        # Damage can make `covered` anything, so the number of samples must agree.
+        age = min(covered(newest) - covered(oldest), (newest - oldest) * SAMPLE_SECONDS)
+        if age < WEEK_SECONDS + TRIM_SECONDS and size <= MOST_BYTES:
             return
-        kept = f"SELECT sample FROM samples WHERE {covered} >= ? ORDER BY sample LIMIT 1"
-        first = one(kept, min(newest, oldest + TRIM_SECONDS))
+        first = min(newest, oldest + TRIM_SECONDS // SAMPLE_SECONDS)
         for table in _BY_SAMPLE:
             database.execute(f"DELETE FROM {table} WHERE sample < ?", [first])
         database.execute("DELETE FROM tenants WHERE last_sample < ?", [first])

@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from hosttune.change import Change, Effect, Subject
+from hosttune.config.model import BOOST
 from hosttune.cpuset import CpuSet
 from hosttune.errors import Incomplete, Problem, listed, plural
 from hosttune.kinds import FREQUENCY
@@ -17,7 +18,6 @@ from hosttune.machine.cpufreq import BOOST_FILE, MAIN_SWITCH, NO_TURBO
 from hosttune.machine.ports import Files, read_number
 from hosttune.machine.sysfs import policy_path, read_release
 from hosttune.settings.base import Loss, Metric, Shown, Verdict
-from hosttune.settings.cpufreq.clocks import BOOST
 from hosttune.settings.cpufreq.policies import OfPolicy, PolicySetting
 from hosttune.topology import Policy
 

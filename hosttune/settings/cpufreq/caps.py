@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import cached_property
 
 from hosttune.change import Change, Effect, Outcome, Phase, Remark
-from hosttune.config.model import CAP, Want
+from hosttune.config.model import BOOST, CAP, Want
 from hosttune.cpuset import CpuSet
 from hosttune.errors import Problem
 from hosttune.kinds import FREQUENCY
@@ -18,7 +18,7 @@ from hosttune.machine.sysfs import policy_path, read_topology
 from hosttune.quantities import format_frequency
 from hosttune.settings.base import CpuLimit, Metric, Verdict
 from hosttune.settings.cpufreq import binding
-from hosttune.settings.cpufreq.clocks import BOOST, clocks
+from hosttune.settings.cpufreq.clocks import clocks
 from hosttune.settings.cpufreq.limits import Limit
 from hosttune.settings.cpufreq.policies import OfPolicy
 from hosttune.topology import Policy

@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass, replace
 
-from hosttune.config.model import CAP, FLOOR, HasWants
+from hosttune.config.model import BOOST, CAP, FLOOR, HasWants
 from hosttune.topology import Policy
 
-GOVERNOR, PREFERENCE, BOOST = "governor", "energy_preference", "boost"
+GOVERNOR, PREFERENCE = "governor", "energy_preference"
 KEYS = (CAP, GOVERNOR, PREFERENCE, BOOST, FLOOR)
 
 

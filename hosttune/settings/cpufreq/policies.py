@@ -9,7 +9,7 @@ from hosttune.change import Change, Remark, Target, V
 from hosttune.cpuset import CpuSet
 from hosttune.errors import Incomplete, Problem
 from hosttune.kinds import FREQUENCY
-from hosttune.layout.model import Lane
+from hosttune.layout.model import Lane, lent_under
 from hosttune.ledger import Entry, Key
 from hosttune.machine.cpufreq import BOOST_FILE, MAIN_SWITCH, NO_TURBO
 from hosttune.machine.ports import Files
@@ -59,7 +59,8 @@ class PolicySetting(Setting[OfPolicy[V], V]):
         online = {policy.name for policy in self.context.topology.policies}
         for key, entry in self.context.ledger.of_kind(FREQUENCY):
             is_policys = key.setting in self.names and key.target.startswith("policy")
-            if is_policys and key.target not in online:
+            # One that was on loan keeps the stamp that says so.
+            if is_policys and key.target not in online and not _was_lent(key, entry):
                 self.plan.keep[key] = replace(entry, layout=self.context.layout.stamp(FREQUENCY))
 
     def read(self, change: Change[OfPolicy[V], V]) -> OfPolicy[V] | None:
@@ -92,6 +93,7 @@ class PolicySetting(Setting[OfPolicy[V], V]):
             value=value,
             wanted=want.value if want else None,
             only_heat=bool(want and want.only_heat),
+            is_trial=bool(policy.cpus & self.context.layout.lent),
             lane=lane.name if lane else "",
             cpus=policy.cpus,
             policy=policy,
@@ -147,6 +149,10 @@ class PolicySetting(Setting[OfPolicy[V], V]):
                 fix = f"put them in one lane, or give their lanes the same {name}"
                 problems.setdefault(lane.name, Problem(what, fix, lane.settings[name].place))
         return problems.values()
+
+
+def _was_lent(key: Key, entry: Entry) -> bool:
+    return any(key.target == f"policy{cpu}" for cpu in lent_under(entry.layout))
 
 
 def offline_policies(topology: Topology) -> dict[str, CpuSet]:

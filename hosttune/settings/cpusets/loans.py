@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from hosttune.change import LOAN, Change, Goal, Phase, Subject, Target
+from hosttune.change import LOAN, Change, Effect, Goal, Phase, Subject, Target
 from hosttune.config.model import SLICE_ROOT
 from hosttune.cpuset import EMPTY, CpuSet
 from hosttune.errors import Incomplete, Problem, plural
@@ -15,8 +15,11 @@ from hosttune.machine import cgroups
 from hosttune.machine.ports import CPUS
 from hosttune.settings.base import Loss, Metric, Setting, Verdict
 from hosttune.tenants import affinities, direct_pins
-from hosttune.tenants.borrowers import BORROWED, key_of, pinned_cgroups, take_back, without_loan
+from hosttune.tenants.borrowers import pinned_cgroups, widenings, without_loan
 from hosttune.tenants.loans import read_loans
+from hosttune.tenants.recall import Widening, narrow, take_back, write_widenings
+
+BORROWED = "borrowed_cpus"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,12 +37,14 @@ class Borrowers(Setting[Borrower, CpuSet]):
 
     def targets(self) -> Iterator[Borrower]:
         layout, ledger = self.context.layout, self.context.ledger
-        lanes: dict[str, Lane | None] = {key.target: None for key, _ in ledger.of_kind(LOANS)}
+        self.widened = self.context.shared(widenings)
+        known = {*self.widened, *(key.target for key, _ in ledger.of_kind(LOANS))}
+        lanes: dict[str, Lane | None] = dict.fromkeys(sorted(known))
         for lane in (lane for lane in layout.lanes if lane.borrowed):
             groups = (each for c in pinned_cgroups(ledger, lane) for each in direct_pins.layers(c))
             lanes |= dict.fromkeys(groups, lane)
         targets = (self._target(cgroup, lane) for cgroup, lane in lanes.items())
-        yield from (each for each in targets if each.wanted or each.key in ledger.entries)
+        yield from (each for each in targets if each.wanted or each.cgroup in known)
         if layout.offers:  # a slice or a service that starts must be seen, and borrow, at once
             self.cgroups_to_watch = ("", f"/{SLICE_ROOT}", *self._homes_of_units())
 
@@ -58,7 +63,7 @@ class Borrowers(Setting[Borrower, CpuSet]):
         if wanted and value - wanted:  # it gains only in a later pass, once it has left those
             wanted &= value
         return Borrower(
-            key=key_of(cgroup),
+            key=Key(LOANS, BORROWED, cgroup),
             value=value,
             wanted=wanted,
             own=own,
@@ -75,10 +80,12 @@ class Borrowers(Setting[Borrower, CpuSet]):
 
     def refine(self, change: Lending) -> Lending:
         target, new = change.target, change.goal.value
-        lendable = change.entry.lendable | (target.value | new) - target.own
+        is_noted = target.cgroup in self.widened
+        needs_note = change.effect is Effect.NONE and is_noted == change.releases
         return replace(
             change,
-            entry=replace(change.entry, found=str(target.own), lendable=lendable),
+            entry=replace(change.entry, found=str(target.own)),
+            effect=Effect.HIDDEN if needs_note else change.effect,
             cause=LOAN,
             cpus=(new - target.value) | (target.value - new),
             phase=Phase.CLOSE if new - target.value else Phase.PREPARE,
@@ -87,23 +94,42 @@ class Borrowers(Setting[Borrower, CpuSet]):
 
     def write_all(self, changes: Sequence[Lending]) -> Mapping[Key, Incomplete]:
         """The daemon recalls without the lock, so this looks at the loans before and after."""
-        self._lent = self._still_lent()
+        keys = {change.target.cgroup: change.key for change in changes}
+        for target in (change.target for change in changes if change.target.wanted):
+            added = self.context.layout.borrowable(target.lane)
+            self.widened[target.cgroup] = Widening(target.own, added)
+        self._unnoted, self._lent = self._note(), self._still_lent()
         with affinities.kept(self.context, self.plan, changes):
-            errors = super().write_all(changes)
+            errors = {**super().write_all(changes)}
         if (lent := self._still_lent()) != self._lent:
-            self._lent = lent
-            return {**errors, **take_back(self.machine, self.context.topology, lent)}
+            late = take_back(self.machine, self.context.topology, lent)
+            errors |= {keys[cgroup]: error for cgroup, error in late.items() if cgroup in keys}
+        if left := [c.target.cgroup for c in changes if c.releases and c.key not in errors]:
+            for cgroup in left:
+                self.widened.pop(cgroup, None)
+            self._note()  # if this fails, the next pass tries again
         return errors
+
+    def _note(self) -> Incomplete | None:
+        try:
+            write_widenings(self.machine, self.widened)
+        except Incomplete as error:
+            return error
+        return None
 
     def _still_lent(self) -> CpuSet:
         return self.context.layout.lent & read_loans(self.machine).cpus
 
     def write(self, change: Lending) -> None:
-        target = change.target
-        now = cgroups.requested(self.files, target.cgroup, CPUS)
-        if target.own <= now <= target.own | change.entry.lendable:  # or it has been moved since
-            cpus = target.own | change.goal.value & self._lent
-            self.files.write(cgroups.request_path(target.cgroup, CPUS), str(cpus))
+        cgroup, cpus = change.target.cgroup, change.goal.value & self._lent
+        if not (widening := self.widened.get(cgroup)):
+            return
+        if change.phase is Phase.PREPARE:
+            narrow(self.machine, cgroup, widening, cpus)
+        elif self._unnoted:  # no recall would find it
+            raise self._unnoted
+        elif widening.explains(cgroups.requested(self.files, cgroup, CPUS)):
+            self.files.write(cgroups.request_path(cgroup, CPUS), str(widening.own | cpus))
 
     def read(self, change: Lending) -> Borrower | None:
         now = cgroups.requested(self.files, change.target.cgroup, CPUS)

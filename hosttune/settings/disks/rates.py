@@ -1,9 +1,10 @@
 """The lane key `disk_max`. Each holder of the lane has a target for each disk and direction."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 
-from hosttune.change import CONFIG
+from hosttune.change import CONFIG, Effect
 from hosttune.config.model import SLICE_ROOT
 from hosttune.errors import Incomplete
 from hosttune.kinds import DISKS
@@ -43,6 +44,23 @@ class Rates(CgroupLimit):
             return False
         by_number = sum(len(limits.stored_rates(unit, each)) for each in limits.DIRECTIONS)
         return by_number == len(unit.disk_limits) and not self.own_files.limits_disks(unit.id)
+
+    def former_entry(self, holder: Holder, disk: str) -> Entry | None:
+        other = holder._replace(unit="" if holder.unit else holder.cgroup.rpartition("/")[2])
+        return self.owned.get(self.key(other, disk))
+
+    def refine(self, change: Limiting) -> Limiting:
+        """Where a limit changes hands, lifting it under its old name must not end it."""
+        change, target = super().refine(change), change.target
+        if change.releases and not target.holder.unit:
+            unit = target.holder._replace(unit=target.cgroup.rpartition("/")[2])
+            key, planned = self.key(unit, target.disk), self.plan
+            if (entry := planned.entry(key)) and entry.wanted:
+                return replace(change, effect=Effect.NONE)
+        is_heir = target.wanted and self.former_entry(target.holder, target.disk)
+        if is_heir and change.effect is Effect.NONE:
+            return replace(change, effect=Effect.HIDDEN)
+        return change
 
     def readings(self, holder: Holder, disk: str) -> tuple[Reading, ...]:
         setting, in_force = self.names[0], None

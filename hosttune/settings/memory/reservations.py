@@ -45,7 +45,12 @@ class Reservations(MemoryLimit):
                 most[cgroup] += claim and min(reserved, claim + 2 * reserved // STEPS)
         self.units.fetch(holders.values())
         for cgroup, holder in holders.items():
-            target, size = self.target(holder), self._steady(holder, least[cgroup], most[cgroup])
+            target = self.target(holder)
+            # What a slice above has of its own is meant for other reservations in it.
+            others = 0 if holder in self.holders else target.own[0]
+            size = min(
+                UNLIMITED, self._steady(holder, least[cgroup] + others, most[cgroup] + others)
+            )
             wanted = self.wanting(target, (size,), (max(size, *target.own),))
             yield replace(wanted, follows_use=True)
 

@@ -6,17 +6,19 @@ from dataclasses import replace
 import pytest
 
 from hosttune.cpuset import EMPTY, CpuSet
+from hosttune.data.busy_workstation import SENSOR
 from hosttune.data.workstation import container
 from hosttune.errors import Incomplete
 from hosttune.machine import cgroups
 from hosttune.machine.instruments import GpuUsage
-from hosttune.machine.ports import LEDGER_PATH, LOANS_PATH, SPARE_LEDGER_PATH
+from hosttune.machine.ports import BORROWERS_PATH, LEDGER_PATH, LOANS_PATH, SPARE_LEDGER_PATH
 from hosttune.machine.recorded.format import container_cgroup
 from hosttune.machine.sysfs import CPU, CPUFREQ
 from hosttune.passes.apply import apply
 from hosttune.passes.metrics import METRICS_PATH
 from hosttune.passes.request import Request
 from hosttune.tenants.loans import Tally, read_loans
+from hosttune.tenants.recall import Widening, read_widenings
 from tests.fast.box import FAST, PEAK
 from tests.fast.lending.host import BUILDER, CAP, CI, CONFIG, LENDABLE, PROD, Host
 
@@ -166,6 +168,10 @@ ENDINGS = {
     "a kill": lambda host: (kill(host), host.run("recall")),
     "a kill and the timer": lambda host: (kill(host), host.run("apply")),
     "a kill and a lost ledger": lambda h: (kill(h), lose_the_ledger(h), h.run("apply")),
+    "a lost ledger and a kill": lambda h: (lose_the_ledger(h), kill(h), h.run("recall")),
+    "a lost ledger and a pause": lambda h: (lose_the_ledger(h), h.run("pause", "1h")),
+    "a lost ledger and a rise": lambda h: (lose_the_ledger(h), h.wait(0.1, prod=4)),
+    "a recall by hand": lambda host: (host.run("recall"), host.wait(1.5)),
     "a kill and a typo": lambda h: (kill(h), h.edit("lend", "lnd"), h.run("recall")),
     "a hang and the timer": lambda host: (host.clock.sleep(200), host.run("apply")),
     "a pause": lambda host: host.run("pause", "1h"),
@@ -182,6 +188,44 @@ def test_a_loan_ends_whole(host, ending):
     assert (host.lent, host.capped) == (EMPTY, CI)
     assert host.runs_on("job") == CI
     assert "loans/" not in (host.files.read(SPARE_LEDGER_PATH) or host.files.read(LEDGER_PATH))
+    assert host.files.read(BORROWERS_PATH) is None
+
+
+def test_a_pause_gives_the_cap_back_whatever_else_was_due(box):
+    hot = "{when: {cpu_above: 90 C, until_below: 80 C}, lanes: {ci: {max_frequency: 3 GHz}}}"
+    host = Host(box, f"{CONFIG}profiles: {{hot: {hot}}}\n").lend()
+    host.files.put(SENSOR, "95000\n")
+    host.run("pause", "1h")
+    assert (host.lent, host.capped) == (EMPTY, CI)
+
+
+def test_a_lent_cpu_that_returns_in_a_pause_gets_its_own_cap(host):
+    host.lend().files.put(f"{CPU}/online", "0-2,4-18,20-31\n")
+    host.daemon.periodic_pass()
+    host.run("pause", "1h")
+    host.files.put(f"{CPU}/online", "0-31\n")
+    host.daemon.periodic_pass()
+    assert host.capped == CI
+
+
+def test_an_edit_of_a_comment_ends_the_loan_in_silence(host):
+    host.lend().edit("version: 1", "version: 1  # ours")
+    assert host.run("check").output == host.run("apply").output == "" and host.capped == CI
+
+
+def test_the_lenders_boost_and_a_floor_that_was_found_outlast_a_loan(box):
+    box.set_policies("0-31", "boost", 1)
+    box.set_policies("3", "scaling_min_freq", 3_000_000)
+    config = CONFIG.replace("lend:", "boost: false\n    lend:")
+    host = Host(box, f"{config}    min_frequency: 1 GHz\n").lend()
+
+    def boost_and_floor():
+        names = ("boost", "scaling_min_freq")
+        return [int(host.files.read(f"{CPUFREQ}/policy3/{name}")) for name in names]
+
+    assert boost_and_floor() == [0, 1_000_000]
+    host.wait(0.1, prod=4)
+    assert boost_and_floor() == [0, 3_000_000]
 
 
 def test_nothing_is_lent_in_a_pause(host):
@@ -324,9 +368,11 @@ def test_without_a_daemon_check_says_that_nothing_is_lent(box):
     assert "so lane prod lends nothing" in box.run("check", code=3).stderr
 
 
-def test_the_first_format_of_the_file_is_read(host):
+def test_the_first_format_of_each_file_is_read(host):
     host.files.put(LOANS_PATH, (FAST / "formats/loans-1.json").read_text())
     loans = read_loans(host)
     assert (loans.cpus, loans.tallies) == (TWO_CORES, {"prod": Tally(812.5, 3, 0.021)})
+    host.files.put(BORROWERS_PATH, (FAST / "formats/borrowers-1.json").read_text())
+    assert read_widenings(host) == {"/hosttune.slice/hosttune-ci.slice": Widening(CI, LENDABLE)}
     host.files.put("/proc/sys/kernel/random/boot_id", "the next boot\n")
-    assert read_loans(host).tallies == {}
+    assert read_loans(host).tallies == read_widenings(host) == {}

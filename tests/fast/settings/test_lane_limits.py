@@ -266,6 +266,14 @@ def test_the_slices_above_grant_little_more_than_the_lane_uses(box):
     assert (gibs(box, "memory.min", PROD, "sglang", *ABOVE), overrides(box)) == ([0] * 4, [])
 
 
+def test_a_grant_comes_on_top_of_what_a_slice_grants_to_others(box):
+    edit_unit(box, "system.slice", "MemoryMin=8G")
+    use(box, {"sglang": 10})
+    lanes(box, prod="memory_reserved: 32 GiB, containers: [sglang]")
+    box.apply()
+    assert (gibs(box, "memory.min", "system.slice"), box.apply()) == ([20], [])
+
+
 def test_the_tenants_share_one_reservation_and_each_lane_has_its_own(box):
     use(box, {PROD: 12, "sglang": 36, BUILDER: 8})
     lanes(box, "memory_reserved: 8 GiB, containers: ['buildx_*']", RESERVED)
@@ -387,6 +395,17 @@ PROFILES = """profiles:
     when: {cpu_above: 85 C, until_below: 75 C}
     lanes: {ci: {disk_max: {read: 900 MB/s, write: 20 MB/s}}}
 """
+
+
+@pytest.mark.parametrize("order", [1, -1], ids=["gains", "loses"])
+def test_a_service_keeps_its_rates_as_it_gains_or_loses_a_limit_of_its_own(box, order):
+    lanes(box, f"{DISK_MAX}, {TENANTS}")
+    for lines in [(), ("IOReadIOPSMax=/srv 70",)][::order]:
+        edit_unit(box, "nginx.service", *lines)
+        box.apply()
+        assert (rates(box, "nginx.service"), box.apply()) == ({NVME: BOTH}, [])
+    box.run("revert")
+    assert rates(box, "nginx.service") == {}
 
 
 def test_a_profile_changes_one_direction_or_lifts_both(box):

@@ -188,6 +188,29 @@ def test_a_loan_and_its_cost_are_measured_and_remembered_and_are_no_strangers(ni
     assert len(strangers) == 2 and max(map(float, strangers)) < 2
 
 
+@pytest.mark.parametrize("sample", ["min", "max"])
+def test_one_wrong_age_neither_empties_the_file_nor_ends_its_limit(night, monkeypatch, sample):
+    night.start_daemon()
+    night.minutes(5)
+    with closing(sqlite3.connect(night.path)) as database, database:
+        wrong = f"sample = (SELECT {sample}(sample) FROM samples)"
+        database.execute(f"UPDATE samples SET covered = covered + 4194304 WHERE {wrong}")
+    night.minutes(2)
+    assert night.query("SELECT count(*) FROM samples") == [(14,)]
+    monkeypatch.setattr(week_child, "MOST_BYTES", 1)
+    night.minutes(1)
+    assert night.query("SELECT count(*) FROM samples") == [(1,)]
+
+
+@pytest.mark.parametrize("command", [("revert",), ("pause", "1h")])
+def test_remembering_can_be_turned_off_in_a_pause(night, command):
+    night.start_daemon()
+    night.run(*command)
+    night.config_path.write_text(config() + "remember_usage: false\n")
+    night.minutes(3)
+    assert not night.path.exists()
+
+
 def test_five_seconds_stand_out_of_an_hour(night):
     night.strain("prod-db-1", disk_waiting=1, start=1810, end=1815)
     night.strain(JOB, writes=600, start=1800, end=1830)
