@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
 from hosttune.advice.measure.accounts import Gain, own_gains
-from hosttune.advice.measure.loads import LoadMeter, divided
+from hosttune.advice.measure.loads import LoadMeter, divided, restarts
 from hosttune.advice.measure.mean_clock import MeanClock
 from hosttune.advice.measure.model import REMAINDER, Owner
 from hosttune.cpuset import CpuSet
@@ -36,12 +36,14 @@ class LaneMeter:
             self._loads = LoadMeter(self.files, tree)
             self._last, self._read_at, busy = tree, now, dict.fromkeys(busy, 0.0)
         span, gains = now - self._read_at, own_gains(self._last, tree, sum(busy.values()))
+        loads = self._loads.read(tree, restarts(self._last, tree))
         self._read_at, self._last = now, tree
 
         lanes, lane_of = self.members.layout.lanes, self.members.lanes_of(tree)
         owner_of = {cgroup: self.members.owner(cgroup, lane_of.get(cgroup)) for cgroup in gains}
         ended = self.members.take_ended(tree)
         gone = {c: owner for c, owner in self._owner_of.items() if c not in gains} | ended
+        left = self._loads.ended(gone, owner_of)
         self._owner_of = owner_of
         on_lane = {lane.name: sum(busy.get(cpu, 0.0) for cpu in lane.cpus) for lane in lanes}
         used = _used(gains, lane_of, {c: str(owner.lane) for c, owner in ended.items()}, on_lane)
@@ -51,7 +53,7 @@ class LaneMeter:
         lent = _lent_seconds(offers, loans, on_lane, used)
         has_pressure = any(each.waited is not None for each in tree.values())
         return Period(
-            load=divided(self.clock.now(), span, self._loads.read(tree), owner_of, gone, on_lane),
+            load=divided(self.clock.now(), span, loads, owner_of, left, on_lane),
             has_cgroups=bool(tree),
             used=sum(busy.values()),
             khz=_mean_khz(CpuSet(busy), khz, busy),

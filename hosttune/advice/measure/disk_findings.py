@@ -36,7 +36,7 @@ def judge(stall: Stall, limits: Mapping[str, Limits]) -> Finding | str:
         f"{suffered}, while {wording.group(stall, rival.lane, _moved)} {rates} on {rival.disk}"
     )
     rival_limits = limits.get(rival.lane or "", Limits())
-    if rival_limits.is_protected:
+    if rival_limits.is_protected_from(limits.get(stall.lane, Limits())):
         return message
     fix, edits = _remedy(rival, rival_limits)
     evidence = {

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from hosttune.advice.measure.model import Edit
-from hosttune.config.model import EXCLUSIVE, Config, LaneConfig
+from hosttune.config.model import CAP, EXCLUSIVE, Config, LaneConfig
 
 RESERVED, MEMORY_MAX, DISK_MAX = "memory_reserved", "memory_max", "disk_max"
 READ, WRITE = "read", "write"
@@ -22,7 +22,22 @@ class Limits:
     @property
     def is_protected(self) -> bool:
         """No finding advises a limit on such a lane."""
-        return bool(self.reserved or (self.lane and self.lane.value(EXCLUSIVE)))
+        lane = self.lane
+        return bool(self.reserved or (lane and (lane.value(EXCLUSIVE) or lane.lend)))
+
+    @property
+    def is_background(self) -> bool:
+        """The config gives it what is left over, or holds it back."""
+        if not self.lane or self.is_protected:
+            return False
+        return bool(self.lane.rest or self.lane.value(CAP) or self.memory_max or self.disk_max)
+
+    def gives_way_to(self, other: "Limits") -> bool:
+        return self.is_background and not other.is_background
+
+    def is_protected_from(self, victim: "Limits") -> bool:
+        """No finding advises a limit on this lane for the sake of that one."""
+        return self.is_protected or bool(self.lane and victim.gives_way_to(self))
 
     def edit(self, key: str, value: str) -> list[Edit]:
         if not self.lane:

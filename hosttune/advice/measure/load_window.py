@@ -14,7 +14,7 @@ from hosttune.advice.measure.model import (
     Owner,
     Stall,
 )
-from hosttune.advice.measure.stalls import find_stalls
+from hosttune.advice.measure.stalls import Activity, find_stalls
 from hosttune.machine.ports import Machine
 
 KEPT_TENANTS = 20  # of each interval, to name in a finding
@@ -58,16 +58,20 @@ class LoadWindow:
         self._meter = LoadMeter(machine.files, cgroups)
         self._read_at = self.clock.monotonic()
         self._owner_of = {cgroup: owner(cgroup) for cgroup in cgroups}
+        self._restarted: set[str] = set()
 
-    def notice(self, cgroups: Collection[str]) -> None:
+    def notice(self, cgroups: Collection[str], restarted: Collection[str]) -> None:
         """One that has ended by the next sample still gets its bytes."""
         self._owner_of |= {c: self.owner(c) for c in cgroups if c not in self._owner_of}
+        self._restarted.update(restarted)
 
     def sample(self, cgroups: Collection[str]) -> None:
-        now, loads, known = self.clock.monotonic(), self._meter.read(cgroups), self._owner_of
+        now, known = self.clock.monotonic(), self._owner_of
+        loads, self._restarted = self._meter.read(cgroups, self._restarted), set()
         seconds, self._read_at = now - self._read_at, now
         self._owner_of = {cgroup: known.pop(cgroup) for cgroup in cgroups}
-        each = divided(self.clock.now(), seconds, loads, self._owner_of, known, self.lane_names)
+        ended = self._meter.ended(known, self._owner_of)
+        each = divided(self.clock.now(), seconds, loads, self._owner_of, ended, self.lane_names)
         for name, load in each.lanes.items():
             self.lanes[name].add(load, seconds)
         for owner, load in each.tenants.items():
@@ -84,4 +88,14 @@ class LoadWindow:
             for resource in (KILLS, MEMORY, DISKS)
         }
         times, spans = [each.time for each in intervals], [each.seconds for each in intervals]
-        return find_stalls(times, spans, amounts, lambda chosen: [intervals[n] for n in chosen])
+        activity = {
+            name: Activity(
+                moved=[sum(each.lanes[name].traffic) for each in intervals],
+                held=[each.lanes[name].memory for each in intervals],
+                ceiling_hits=[each.lanes[name].ceiling_hits for each in intervals],
+            )
+            for name in self.lanes
+        }
+        return find_stalls(
+            times, spans, amounts, activity, lambda chosen: [intervals[n] for n in chosen]
+        )

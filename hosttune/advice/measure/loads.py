@@ -1,20 +1,35 @@
 """What each tenant and lane asked of memory and disks in one interval. Nothing counts twice."""
 
 import posixpath
+import re
 from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from itertools import zip_longest
 from typing import NamedTuple, TypeVar
 
-from hosttune.advice.measure.model import REMAINDER, Interval, Load, Owner
+from hosttune.advice.measure.model import (
+    NOTABLE_BYTES,
+    NOTABLE_RATE,
+    REMAINDER,
+    Interval,
+    Load,
+    Owner,
+)
 from hosttune.machine import load_counters
-from hosttune.machine.cgroups import ancestors
-from hosttune.machine.counters import PASSIVE_UNITS
+from hosttune.machine.cgroups import ROOT, ancestors
+from hosttune.machine.counters import PASSIVE_UNITS, Counters, is_folder
 from hosttune.machine.disk_stacks import DiskStacks, Traffic
 from hosttune.machine.load_counters import LoadCounters
 from hosttune.machine.ports import Files
 
 Number = TypeVar("Number", int, float)
 Name = TypeVar("Name", bound=Hashable)
+
+_HAD_OOM = re.compile(r"^oom [1-9]", re.MULTILINE)
+
+
+class Ended(NamedTuple):
+    owner: Owner
+    last: Load | None  # of the interval before; None if it came and went between two readings
 
 
 class LoadMeter:
@@ -24,11 +39,19 @@ class LoadMeter:
         self.files = files
         self._stacks = DiskStacks(files, ())
         self._last = self._counters(cgroups)
+        self._loads = {
+            cgroup: Load(memory=each.memory, disks=each.devices)
+            for cgroup, each in self._last.items()
+        }
+        self._loads_before = self._loads
+        self._restarted: set[str] = set()
 
-    def read(self, cgroups: Iterable[str]) -> dict[str, Load]:
+    def read(self, cgroups: Iterable[str], restarted: Iterable[str] = ()) -> dict[str, Load]:
         """Parents must come first. Only the waiting includes that of the cgroups below."""
         last, now = self._last, self._counters(cgroups)
         self._last = now
+        self._restarted = {*restarted, *(c for c in now if c in last and _fell(now[c], last[c]))}
+        last = {cgroup: each for cgroup, each in last.items() if cgroup not in self._restarted}
         numbers = {number for each in now.values() for number in each.devices or ()}
         if numbers != self._stacks.numbers:
             self._stacks = DiskStacks(self.files, numbers)
@@ -37,12 +60,28 @@ class LoadMeter:
         for cgroup, load in whole.items():
             if parent := next((above for above in ancestors(cgroup) if above in own), None):
                 own[parent] = _without(own[parent], load)
-        return {
-            cgroup: load._replace(ceiling=load_counters.ceiling_reached(self.files, cgroup))
+        loads = {
+            cgroup: load._replace(ceiling=self._ceiling(cgroup, load))
             if load.ceiling_hits
             else load
             for cgroup, load in own.items()
         }
+        self._loads_before, self._loads = self._loads, loads
+        return loads
+
+    def ended(self, gone: Mapping[str, Owner], owner_of: Mapping[str, Owner]) -> dict[str, Ended]:
+        """In the interval that was last read. A restart ends a cgroup too, but keeps its path."""
+        owners = {cgroup: owner for cgroup, owner in owner_of.items() if cgroup in self._restarted}
+        owners.update(gone)
+        return {c: Ended(owner, self._loads_before.get(c)) for c, owner in owners.items()}
+
+    def _ceiling(self, cgroup: str, load: Load) -> int:
+        if load.ceiling_ooms and is_folder(cgroup):
+            # A slice also counts a job that ended at a lower ceiling of its own.
+            events = self.files.read(f"{ROOT}{cgroup}/memory.events.local") or ""
+            if not _HAD_OOM.search(events):
+                return 0
+        return load_counters.ceiling_reached(self.files, cgroup)
 
     def _counters(self, cgroups: Iterable[str]) -> dict[str, LoadCounters]:
         active = (cgroup for cgroup in cgroups if not cgroup.endswith(PASSIVE_UNITS))
@@ -65,8 +104,24 @@ class LoadMeter:
         )
 
 
+def restarts(before: Mapping[str, Counters], now: Mapping[str, Counters]) -> set[str]:
+    """CPU time shows a restart even where nothing was counted for memory or disks."""
+    return {c for c, each in now.items() if c in before and each.used < before[c].used}
+
+
+def _fell(now: LoadCounters, before: LoadCounters) -> bool:
+    """A device's counters are left out, since they also fall when it is attached anew."""
+    pairs = (
+        (now.memory_waited, before.memory_waited),
+        (now.disk_waited, before.disk_waited),
+        (now.kills, before.kills),
+        (now.ceiling_hits, before.ceiling_hits),
+    )
+    return any(new is not None and old is not None and new < old for new, old in pairs)
+
+
 def _since(now: Number, before: Number) -> Number:
-    return now - before if now >= before else now  # A restarted cgroup counts from zero.
+    return now - before if now >= before else now  # A counter that fell counts from zero.
 
 
 def _gained(now: Number | None, before: Number | None) -> Number | None:
@@ -93,7 +148,7 @@ def divided(
     seconds: float,
     loads: Mapping[str, Load],
     owner_of: Mapping[str, Owner],
-    ended: Mapping[str, Owner],
+    ended: Mapping[str, Ended],
     lanes: Iterable[str],
 ) -> Interval:
     """`ended` has the cgroups that have gone since the interval began."""
@@ -105,15 +160,15 @@ def divided(
         if above in loads and owner_of[above].lane != owner_of[cgroup].lane
     }
     by_owner: dict[Owner, list[Load]] = {}
-    heirs = _heirs(loads, owner_of, ended)
+    ended_in = _by_slice(loads, owner_of, ended)
     for cgroup, load in loads.items():
         if cgroup in mixed:
             load = load._replace(memory_waited=None, disk_waited=None)
-        if cgroup in heirs:
-            left = load._replace(memory=None, memory_waited=None, disk_waited=None)
-            by_owner.setdefault(heirs[cgroup], []).append(left)
-            load = Load(load.memory_waited, load.disk_waited, load.memory)
-        by_owner.setdefault(owner_of[cgroup], []).append(load)
+        shares = [(owner_of[cgroup], load)]
+        if cgroup in ended_in:
+            shares = _inherited(cgroup, owner_of[cgroup], load, ended_in[cgroup], seconds)
+        for owner, share in shares:
+            by_owner.setdefault(owner, []).append(share)
     tenants = {owner: together(own) for owner, own in by_owner.items()}
     host = together([*tenants.values()])
     return Interval(
@@ -130,20 +185,45 @@ def divided(
     )
 
 
-def _heirs(
-    loads: Collection[str], owner_of: Mapping[str, Owner], ended: Mapping[str, Owner]
-) -> dict[str, Owner]:
-    """Who gets a slice's own bytes and kills, which are all that is left of a tenant that ended."""
-    by_slice: dict[str, set[Owner]] = {}
-    for cgroup, owner in ended.items():
+def _by_slice(
+    loads: Collection[str], owner_of: Mapping[str, Owner], ended: Mapping[str, Ended]
+) -> dict[str, list[Ended]]:
+    by_slice: dict[str, list[Ended]] = {}
+    for cgroup, each in ended.items():
         parent = next((above for above in ancestors(cgroup) if above in loads), None)
         if parent and owner_of[parent].kind == REMAINDER:
-            by_slice.setdefault(parent, set()).add(owner)
-    heirs = {}
-    for cgroup, (first, *others) in by_slice.items():
-        if all(other.lane == first.lane for other in others):
-            heirs[cgroup] = short_jobs(cgroup, first.lane) if others else first
-    return heirs
+            by_slice.setdefault(parent, []).append(each)
+    return by_slice
+
+
+def _inherited(
+    folder: str, remainder: Owner, load: Load, ended: Sequence[Ended], seconds: float
+) -> list[tuple[Owner, Load]]:
+    """Who gets a slice's own bytes and kills, which are all that is left of a tenant that ended."""
+    movers, victims = set(), set()
+    for owner, last in ended:
+        is_at_home = owner.lane is not None and owner.lane == remainder.lane
+        # A shared slice has others' short jobs too, so a tenant that idled gets nothing of it.
+        if is_at_home or last is None or sum(last.traffic) >= NOTABLE_RATE * seconds:
+            movers.add(owner)
+            victims.add(owner)
+        elif load.ceiling_ooms or (last.memory or 0) >= NOTABLE_BYTES:
+            victims.add(owner)
+    victim = _heir(folder, victims) if victims else remainder
+    kills = load._replace(memory=None, memory_waited=None, disk_waited=None, disks=None)
+    return [
+        (remainder, Load(load.memory_waited, load.disk_waited, load.memory)),
+        (_heir(folder, movers) or remainder, Load(disks=load.disks)),
+        (victim or (short_jobs(folder, None) if load.kills else remainder), kills),
+    ]
+
+
+def _heir(folder: str, owners: Collection[Owner]) -> Owner | None:
+    """None unless they are all of one lane."""
+    if len({owner.lane for owner in owners}) != 1:
+        return None
+    first, *others = owners
+    return short_jobs(folder, first.lane) if others else first
 
 
 def short_jobs(folder: str, lane: str | None) -> Owner:
@@ -187,6 +267,8 @@ def _folded(loads: Sequence[Load], folds: _Folds) -> Load:
     for load in loads:
         for name, traffic in load.disks.items() if load.disks else ():
             disks[name] = disks.get(name, Traffic()).plus(traffic)
+    # A full slice hits its ceiling all the time, so one that killed says more.
+    at_ceiling = [load for load in loads if load.ceiling_ooms] or loads
     return Load(
         memory_waited=_known(folds.waiting, (load.memory_waited for load in loads)),
         disk_waited=_known(folds.waiting, (load.disk_waited for load in loads)),
@@ -194,7 +276,7 @@ def _folded(loads: Sequence[Load], folds: _Folds) -> Load:
         kills=_known(sum, (load.kills for load in loads)),
         ceiling_hits=sum(load.ceiling_hits for load in loads),
         ceiling_ooms=sum(load.ceiling_ooms for load in loads),
-        ceiling=max((load.ceiling for load in loads), default=0),
+        ceiling=max((load.ceiling for load in at_ceiling), default=0),
         disks=disks if any(load.disks is not None for load in loads) else None,
     )
 

@@ -20,6 +20,7 @@ class MemoryJudge:
     def __init__(self, seen: Measurement, limits: Mapping[str, Limits], host_bytes: int) -> None:
         self.limits, self.host_bytes = limits, host_bytes
         self.peaks = {lane.name: lane.memory.peak_bytes or 0 for lane in seen.lanes}
+        self.means = {lane.name: lane.memory.mean_bytes or 0 for lane in seen.lanes}
         # Each edit builds on those before, or together they could promise more than there is.
         self.reserved = {own.lane.name: own.reserved for own in limits.values() if own.lane}
 
@@ -41,7 +42,7 @@ class MemoryJudge:
             return Finding(kind, stall.lane, message, evidence, fix) if is_kill else message
         holder = wording.group(stall, rival, _held)
         message = f"{suffered}, while {holder} held up to {format_size(held)}"
-        if self._of(rival).is_protected and not is_kill:
+        if self._of(rival).is_protected_from(self._of(stall.lane)) and not is_kill:
             return message
         evidence |= {
             "busy_lane": rival,
@@ -74,13 +75,17 @@ class MemoryJudge:
         size = min(_rounded(self.peaks[lane], math.ceil), most)
         if not limits.lane or size <= limits.reserved:
             return None
+        other, added = self._of(rival), size - self.reserved[limits.lane.name]
+        # What is reserved is never reclaimed, so without a ceiling the other could cause kills.
+        left = _rounded(max(0.0, self._room(rival or "") - added), math.floor)
+        needs_ceiling = other.lane and left and not 0 < other.memory_max <= left
+        if needs_ceiling and left < self._lowest_ceiling(rival, lane):
+            return None
         self.reserved[limits.lane.name] = size
         fix = f"reserve what lane {lane} held at its peak, {format_size(self.peaks[lane])}"
         fix += ", as far as there is room" if size < self.peaks[lane] else ""
-        edits, other = limits.edit(RESERVED, format_size(size)), self._of(rival)
-        # What is reserved is never reclaimed, so without a ceiling the other could cause kills.
-        left = _rounded(self._room(rival or ""), math.floor)
-        if other.lane and left and not 0 < other.memory_max <= left:
+        edits = limits.edit(RESERVED, format_size(size))
+        if needs_ceiling:
             fix += f", and keep lane {rival} to the rest"
             edits += other.edit(MEMORY_MAX, format_size(left))
         return fix, edits
@@ -89,12 +94,17 @@ class MemoryJudge:
         limits = self._of(rival)
         left = USABLE * self.host_bytes - self.peaks[lane]
         size = _rounded(min(left, USABLE * held), math.floor)
-        if limits.is_protected or size <= 0 or 0 < limits.memory_max <= size:
+        is_too_low = size <= 0 or size < self._lowest_ceiling(rival, lane)
+        if limits.is_protected_from(self._of(lane)) or is_too_low or 0 < limits.memory_max <= size:
             return "run less at once, or add memory", ()
         if not limits.lane:
             return f"put that work in a lane with `{MEMORY_MAX}: {format_size(size)}`", ()
         fix = f"give lane {rival} a ceiling that leaves room for lane {lane}"
         return fix, limits.edit(MEMORY_MAX, format_size(size))
+
+    def _lowest_ceiling(self, rival: str | None, lane: str) -> int:
+        """Only a lane that gives way is asked to do with less than it steadily held."""
+        return 0 if self._of(rival).gives_way_to(self._of(lane)) else self.means.get(rival, 0)
 
     def _room(self, lane: str) -> float:
         """What the other lanes' reservations leave."""

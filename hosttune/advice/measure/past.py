@@ -27,7 +27,7 @@ from hosttune.advice.measure.model import (
 )
 from hosttune.advice.measure.past_queries import Columns, Queries
 from hosttune.advice.measure.rows import KIB, NO_LANE
-from hosttune.advice.measure.stalls import find_stalls
+from hosttune.advice.measure.stalls import Activity, find_stalls
 from hosttune.cpuset import EMPTY, CpuSet
 
 MOST_TENANTS = 40
@@ -195,9 +195,14 @@ def _card(number: int, columns: Columns) -> GpuUse:
 
 def _stalls(queries: Queries, lanes: Mapping[str, Columns]) -> Iterator[Stall]:
     amounts: dict[tuple[str, str], Sequence[float | None]] = {}
+    activity: dict[str | None, Activity] = {}
     for name, columns in lanes.items():
+        sizes = zip(columns["read"], columns["written"], strict=True)
+        moved = [(read or 0) + (written or 0) for read, written in sizes]
+        activity[name or None] = Activity(moved, columns["memory"], columns["ceiling_hits"])
         if name != NO_LANE:
             amounts[name, KILLS] = columns["kills"]
             amounts[name, MEMORY] = [ms and ms / 1000 for ms in columns["memory_waited"]]
             amounts[name, DISKS] = [ms and ms / 1000 for ms in columns["disk_waited"]]
-    return find_stalls(queries.host["time"], queries.host["seconds"], amounts, queries.intervals)
+    times, spans = queries.host["time"], queries.host["seconds"]
+    return find_stalls(times, spans, amounts, activity, queries.intervals)

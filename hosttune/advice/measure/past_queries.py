@@ -21,7 +21,7 @@ MOST_KILLS = 500  # samples with a kill
 _IN_WINDOW = "time > :since AND time - seconds < :until"
 _LANES = (
     "sample, used, waited, memory_waited, disk_waited, memory, read, written, kills, busy, khz, "
-    "cap_khz, lent, recalls, recall_waited"
+    "cap_khz, lent, recalls, recall_waited, ceiling_hits"
 )
 _CARDS = "sample, name, percent, watts, limit_watts, khz, celsius, error"
 _FIGURES = ("kills", "disk_waited", "memory_waited", "written", "read", "memory", "waited", "used")

@@ -7,6 +7,7 @@ from dataclasses import replace
 from hosttune.advice.measure.accounts import Account, Accounts, limited_to_cpus
 from hosttune.advice.measure.hardware import HardwareMeter
 from hosttune.advice.measure.load_window import LoadWindow, Totals
+from hosttune.advice.measure.loads import restarts
 from hosttune.advice.measure.model import (
     REMAINDER,
     WAITS,
@@ -88,6 +89,7 @@ class Window:
         self.hardware.sample()
         tree = self._tree()
         new = tree.keys() - self.accounts.by_cgroup.keys()
+        restarted = restarts(self.accounts.last, tree)
         self.accounts.add(tree, self.hardware.busy[_HOST][-1])
         if self.accounts.intervals == 1:
             # A thread that spins all through the window is in a tenant that is busy already.
@@ -97,7 +99,7 @@ class Window:
         self.hardware.add(self.instruments.temperatures() if is_slow_turn else (), cards)
         self.owners.note_gpu_users(cards)
         self._note_new_cgroups(new - self._allowed.keys())
-        self.loads.notice(new)
+        self.loads.notice(new, restarted)
         if self.accounts.intervals % SLOW_EVERY == 0:
             self.loads.sample(tree)
 
