@@ -91,25 +91,24 @@ def _at_limit(peaks: Mapping[str, float], limit: Mapping[str, int]) -> list[str]
 
 def _remedy(rival: Rival, limits: Limits) -> tuple[str, Sequence[Edit]]:
     now, name = limits.disk_max, rival.lane
-    halves = {way: max(NOTABLE_RATE, float(f"{r / 2:.2g}")) for way, r in rival.peaks.items()}
-    rates = {way: format_disk_rate(round(r)) for way, r in sorted({**now, **halves}.items())}
+    # In the lab, half of a flood stalled others nearly as much as the whole.
+    lower = {way: max(NOTABLE_RATE, float(f"{r / 4:.2g}")) for way, r in rival.peaks.items()}
+    rates = {way: format_disk_rate(round(r)) for way, r in sorted({**now, **lower}.items())}
     value = "{" + ", ".join(f"{way}: {rate}" for way, rate in rates.items()) + "}"
     if not limits.lane:
-        return f"put that work in a lane with `{DISK_MAX}: {value}`, which is half that rate", ()
-    if WRITE in _at_limit(rival.peaks, now):
         return (
-            f"lane {name} ran at its write limit, and on ext4 that stalls others' fsync: "
-            "give it a file system of its own before you lower the limit"
-        ), ()
+            f"put that work in a lane with `{DISK_MAX}: {value}`, which is a quarter of that rate",
+            (),
+        )
     if any(way in now and rate > AT_LIMIT[1] * now[way] for way, rate in rival.peaks.items()):
         return (
             f"lane {name} now has a lower {DISK_MAX}; if it had that then, see `hosttune status`, "
             "since each tenant outside the lane's slice has an allowance of its own"
         ), ()
-    fix = f"limit lane {name} to half that rate, and measure again"
+    fix = f"limit lane {name} to a quarter of that rate, and measure again"
     if JOINER in rival.disk:
         fix += "; the limit is for each disk, so on a stripe divide it by their number"
-    if WRITE in halves:
+    if WRITE in lower:
         fix += (
             "; if the two lanes write to one ext4, first move the database to a file system of its "
             "own, or the limit stalls its fsync (`hosttune doctor` checks that)"

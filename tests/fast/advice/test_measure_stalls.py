@@ -79,13 +79,13 @@ def test_a_job_that_floods_the_disk_is_named_though_the_cpus_idle(host):
     )
     assert finding["message"].startswith("lane protected (prod-db-1) waited for disks 36% of the")
     assert finding["message"].endswith("lane ci (job.scope) wrote up to 412 MB/s on nvme0n1")
-    assert edits(finding) == ["ci disk_max: {write: 210 MB/s}"]
+    assert edits(finding) == ["ci disk_max: {write: 100 MB/s}"]
     assert [note for note in seen["notes"] if "no other lane used them more" in note]
 
     text = host.run("measure", "--duration=10s", code=1).stdout
     rows = [" ".join(line.split()) for line in text.splitlines()]
     assert "prod-db-1 0% 0% 36% 900 MiB 900 MiB 0 MB/s 2 MB/s 0" in rows
-    assert "lanes.ci, line 7: disk_max: {write: 210 MB/s}" in rows
+    assert "lanes.ci, line 7: disk_max: {write: 100 MB/s}" in rows
 
 
 def test_a_short_stall_is_judged_by_itself(host):
@@ -118,7 +118,7 @@ def test_stacked_devices_count_once_and_only_a_shared_disk_is_blamed(host, devic
     seen = measure(host, code=int(bool(disk)))
     assert named(seen["lanes"])["ci"]["disk"]["written_bytes_per_second"] == rate * 10**6
     assert [(f["evidence"]["disk"], edits(f)) for f in seen["findings"]] == (
-        [(disk, ["ci disk_max: {write: 50 MB/s}"])] if disk else []
+        [(disk, ["ci disk_max: {write: 25 MB/s}"])] if disk else []
     )
 
 
@@ -128,7 +128,7 @@ def test_a_container_that_ends_between_two_readings_keeps_its_bytes(host):
     host.strain("buildx_buildkit_ci0", reads=500, start=5.5, end=8.5)
     (finding,) = measure(host, code=1)["findings"]
     assert finding["evidence"]["busy_tenants"] == ["buildx_buildkit_ci0"]
-    assert edits(finding) == ["ci disk_max: {read: 150 MB/s}"]
+    assert edits(finding) == ["ci disk_max: {read: 75 MB/s}"]
 
 
 def test_a_stranger_is_named_and_needs_a_lane(host):
@@ -137,7 +137,7 @@ def test_a_stranger_is_named_and_needs_a_lane(host):
     host.strain("prod-db-1", disk_waiting=0.5)
     text = host.run("measure", "--duration=10s", code=1).stdout
     assert r"back\x1bup.service, in no lane, read up to 300 MB/s and wrote up to 300" in text
-    assert "in a lane with `disk_max: {read: 150 MB/s, write: 150 MB/s}`" in text
+    assert "in a lane with `disk_max: {read: 75 MB/s, write: 75 MB/s}`" in text
 
 
 def test_no_limit_is_advised_for_an_exclusive_lane(host):
@@ -182,9 +182,9 @@ def test_a_model_that_is_pushed_out_gets_a_reservation_of_what_it_held(host):
 @pytest.mark.parametrize(
     ("limit", "says", "edit"),
     [
-        ("{read: 800 MB/s}", "half that rate", "{read: 800 MB/s, write: 100 MB/s}"),
-        ("{write: 900 MB/s}", "half that rate", "{write: 100 MB/s}"),
-        ("{write: 200 MB/s}", "give it a file system of its own before you lower", None),
+        ("{read: 800 MB/s}", "a quarter of that rate", "{read: 800 MB/s, write: 50 MB/s}"),
+        ("{write: 900 MB/s}", "a quarter of that rate", "{write: 50 MB/s}"),
+        ("{write: 200 MB/s}", "first move the database to a file system", "{write: 50 MB/s}"),
         ("{write: 50 MB/s}", "now has a lower disk_max", None),
     ],
 )

@@ -116,7 +116,7 @@ def test_an_hour_later_one_command_gives_the_cause_and_the_fix(night):
         "lane protected (prod-db-1) waited for disks 36% of the time from Fri 08:10:00 to "
         "08:14:00, while lane ci (buildx_buildkit_ci0) wrote up to 412 MB/s on nvme0n1"
     ) in text
-    assert "disk_max: {write: 210 MB/s}" in text
+    assert "disk_max: {write: 100 MB/s}" in text
     stalls = next(line for line in text.splitlines() if "waits for disks" in line)
     assert stalls.split("|")[1] == "▁" * 20 + "█" * 8 + "▁" * 12 + " " * 8 + "▁" * 8
 
@@ -219,7 +219,7 @@ def test_five_seconds_stand_out_of_an_hour(night):
     seen = night.back(code=1)
     (stalls,) = (row["values"] for row in seen["plot"] if row["name"] == "waits for disks")
     assert (len(stalls), max(stalls), stalls.index(max(stalls))) == (56, approx(0.1667), 28)
-    assert edits(seen["findings"][0]) == ["ci disk_max: {write: 300 MB/s}"]
+    assert edits(seen["findings"][0]) == ["ci disk_max: {write: 150 MB/s}"]
 
 
 def test_a_lane_that_was_full_for_a_minute_is_a_finding_and_gets_no_stale_edit(night):
@@ -525,7 +525,7 @@ def test_the_first_format_still_opens_and_takes_more(night):
     night.minutes(1)
     seen = night.back(code=1)
     assert (seen["seconds"], len(seen["gaps"]), night.warnings()) == (1500, 2, [])
-    assert edits(seen["findings"][0]) == ["ci disk_max: {write: 210 MB/s}"]
+    assert edits(seen["findings"][0]) == ["ci disk_max: {write: 100 MB/s}"]
 
 
 def test_another_user_is_told_to_use_sudo(night, monkeypatch):

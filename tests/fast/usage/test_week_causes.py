@@ -104,7 +104,7 @@ def test_a_flood_stands_out_of_a_lane_that_always_waits(night):
     night.strain(JOB, writes=400, start=600, end=660)
     (finding,) = look_back(night, 20)["findings"]
     assert [finding["evidence"][end] - START for end in ("since", "until")] == [600, 660]
-    assert edits(finding) == ["ci disk_max: {write: 200 MB/s}"]
+    assert edits(finding) == ["ci disk_max: {write: 100 MB/s}"]
 
 
 def test_worse_stalls_without_a_cause_do_not_hide_one_that_has_one(night):
@@ -115,7 +115,7 @@ def test_worse_stalls_without_a_cause_do_not_hide_one_that_has_one(night):
     night.strain(JOB, writes=400, start=1950, end=2070)
     (finding,) = look_back(night, 36)["findings"]
     assert finding["evidence"]["since"] == START + 1950
-    assert edits(finding) == ["ci disk_max: {write: 200 MB/s}"]
+    assert edits(finding) == ["ci disk_max: {write: 100 MB/s}"]
 
 
 @pytest.mark.parametrize(("end", "where"), [(1e9, "a ceiling of 512 MiB"), (45, "a ceiling")])
