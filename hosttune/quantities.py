@@ -61,7 +61,7 @@ def parse_share(text: str, fix: str = "write a percentage, such as 50%") -> int:
 
 def parse_rate(text: str, fix: str) -> int:
     if re.search(r"[MGT]i?b\s*/", text):
-        raise BadValue(f"{quoted(text)} could mean bits or bytes", "write bytes, as in 20 GB/s")
+        raise BadValue(f"{quoted(text)} could mean bits or bytes", "for bytes write MB/s or GB/s")
     units = {f"{name}/s": size for name, size in _SIZE_UNITS.items() if name.endswith("b")}
     return _parse("/".join(part.strip() for part in text.split("/")), units, fix, "[a-z/]*")
 

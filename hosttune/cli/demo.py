@@ -23,6 +23,7 @@ from hosttune.passes.apply import apply
 from hosttune.passes.request import Request
 from hosttune.quantities import rounded_clock
 
+_MEMORY = {"/proc/meminfo": f"MemTotal: {128 << 20} kB\n"}
 _BUILDER, _SERVER, _STRANGER = "buildx_buildkit_ci0", "sglang", "node-exporter"
 
 
@@ -46,7 +47,8 @@ def command(folder: Path | None) -> None:
         raise Refused(
             f"{folder} cannot be written: {error.strerror}", "name another folder"
         ) from None
-    save_recording(box, workstation())
+    recording = workstation()
+    save_recording(box, replace(recording, files=recording.files | _MEMORY))
 
     def step(title: str, config_text: str) -> None:
         _heading(title)

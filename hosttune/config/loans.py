@@ -15,8 +15,10 @@ def read_lend(reader: Reader, node: Node | None, lane: str, lanes: Collection[st
     to, spare = node.fields.get("to"), node.fields.get("spare")
     if not (to and to.text):
         others = [name for name in lanes if name != lane]
-        example = node.text if node.text in others else next(iter(others), "ci")
-        reader.refuse(node.place, "`to` must name the borrower", f"write {{to: {example}}}")
+        example = node.text if node.text in others else [*others][-1] if others else "ci"
+        reader.refuse(
+            node.place, "`to` must name the borrower", f"write {{to: {example}}}, or none"
+        )
     elif to.text == lane:
         reader.refuse(
             to.place, "a lane cannot lend to itself", "name the lane that is short of CPU"

@@ -112,7 +112,7 @@ def memory_size(text: str) -> int | None:
     size = parse_size(text)
     if not SMALLEST_BYTES <= size <= LARGEST_BYTES:
         what = f"{quoted(text)} is not between 16 MiB and 512 TiB"
-        raise BadValue(what, "check the number and its unit")
+        raise BadValue(what, "check the number and its unit, or write none")
     return size - size % _PAGE_BYTES
 
 

@@ -64,7 +64,7 @@ def read_events(journal: Journalctl, filters: Filters) -> Generator[LoggedEvent 
                 uptime = int(fields["__MONOTONIC_TIMESTAMP"]) / 1e6
                 if boot != earlier and (earlier or uptime < _BOOTING_SECONDS):
                     yield Boot(time - uptime, boot)
-            elif _is_about(fields, filters.tenants):
+            elif _is_about(fields, filters):
                 event = from_fields(fields)
                 runner, writer = _with_name(event.runner), _with_name(event.writer)
                 yield LoggedEvent(time, replace(event, runner=runner, writer=writer))
@@ -85,12 +85,17 @@ def _matches(filters: Filters) -> list[str]:
     return [*changes, *causes, "+", *kills, *acts, "+", *boots]
 
 
-def _is_about(fields: Mapping[str, str], tenants: Collection[str]) -> bool:
-    if not tenants or fields.get("MESSAGE_ID") == ACT:
+def _is_about(fields: Mapping[str, str], filters: Filters) -> bool:
+    if fields.get("MESSAGE_ID") == ACT:
+        return not (filters.tenants or filters.kinds)
+    if not filters.tenants:
         return True
     # The shield names a stranger by its cgroup.
     name = fields.get(field("target"), "").rpartition("/")[2]
-    return any(name == glob or fnmatchcase(name, glob) for glob in tenants)
+    names = (name, name.removesuffix(".service"))
+    return any(
+        each == glob or fnmatchcase(each, glob) for each in names for glob in filters.tenants
+    )
 
 
 def _with_name(actor: Actor) -> Actor:

@@ -100,11 +100,13 @@ def _is_oversized(lane: LaneUse) -> bool:
 
 
 def _saturated_lane(lane: LaneUse, fix: str, edits: Sequence[Edit]) -> Finding:
+    borrowed = " and those it borrowed" if lane.used.p95 > len(lane.cpus) + 0.1 else ""
     return Finding(
         kind="saturated_lane",
         subject=str(lane.name),
         message=f"lane {lane.name} is saturated: its tenants used {lane.used.mean:.2f} of its "
-        f"{len(lane.cpus)} CPUs, and waited for one {lane.waiting:.0%} of the time",
+        f"{len(lane.cpus)} CPUs{borrowed} (p95 {lane.used.p95:.2f}), and waited for one "
+        f"{lane.waiting:.0%} of the time",
         evidence={"waiting": lane.waiting, "busy": lane.busy, "used": lane.used},
         fix=fix,
         edits=edits,

@@ -46,6 +46,14 @@ class Resizer:
         self.config = config
         return Edit(donor, "lend", f"{{to: {taker}}}", place.line)
 
+    def lower_spare(self, donor: str, taker: str) -> Edit | None:
+        """None unless it lends to the taker, and keeps more than one spare."""
+        lane = next((lane for lane in self.config.lanes if lane.name == donor), None)
+        if not (lane and lane.lend and lane.lend.to == taker and lane.lend.spare > 1):
+            return None
+        value = f"{{to: {taker}, spare: {lane.lend.spare - 1}}}"
+        return Edit(donor, "lend", value, lane.places["lend"].line)
+
     def add_free_cpus(self, taker: str) -> tuple[CpuSet, list[Edit]] | None:
         """The CPUs that are in no lane, and the edit that gives them to this one."""
         now = _extents(self.resolve(self.config))

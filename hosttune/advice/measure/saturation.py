@@ -42,6 +42,9 @@ def remedy(lane: LaneUse, measured: Measurement, resizer: Resizer) -> tuple[str,
             return f"{taken}, so keep them off", [edit]
     if added := resizer.add_free_cpus(name):
         return f"give it CPUs {added[0]}, which are in no lane", added[1]
+    for lender in (other for other in measured.lanes if other.loan and other.loan.cores):
+        if edit := resizer.lower_spare(str(lender.name), name):
+            return f"let lane {lender.name} keep one core less as a spare", [edit]
     # A lane that is far too large has a finding of its own, and gives its cores there.
     donors = [
         other
@@ -55,6 +58,8 @@ def remedy(lane: LaneUse, measured: Measurement, resizer: Resizer) -> tuple[str,
             return f"give it {spare}, which peaked at {donor.used.peak:.2f}", edits
     busiest = listed([t.name for t in measured.tenants if t.lane == name and t.used.peak], most=3)
     less = f"run less at once in {busiest or 'it'}"
+    is_lent = any(other.loan and other.loan.cores for other in measured.lanes)
+    why = "idle cores are lent already" if is_lent else "no lane has cores to spare"
     if edit := resizer.lift_cap(name):
-        return f"no lane has cores to spare, so raise or lift its cap, or {less}", [edit]
-    return f"no lane has cores to spare, so {less}", ()
+        return f"{why}, so raise or lift its cap, or {less}", [edit]
+    return f"{why}, so {less}", ()

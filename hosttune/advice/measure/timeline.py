@@ -41,6 +41,12 @@ def timeline(past: Past, journal: Journalctl, since: float, until: float, now: f
     logged, logged_kills, notes = _history(journal, since, until)
     if twice > LEAST_GAP_SECONDS:
         notes.append(f"the clock was set back, so {format_duration(twice)} of this came twice")
+    if (
+        not (gaps and gaps[-1].until == until)
+        and until - max(past.host["time"]) > LEAST_GAP_SECONDS
+    ):
+        unwritten = format_duration(until - max(past.host["time"]))
+        notes.append(f"the last {unwritten} of this time is not written yet")
     events = [
         *(
             Happening(g.since, GAP, f"no samples for {format_duration(g.until - g.since)}")

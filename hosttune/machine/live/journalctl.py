@@ -47,7 +47,8 @@ class Journalctl:
             if "must be before" in (self._complaint(*words) or ""):
                 what = f"--until {quoted(until)} is before --since {quoted(since)}"
                 raise Refused(
-                    what, "a time alone is today's, so write the earlier one with its date"
+                    what,
+                    "swap them, or add the date, since a time alone is today's",
                 )
 
     def _complaint(self, *words: str) -> str | None:

@@ -230,8 +230,9 @@ def test_each_boot_is_one_line_before_its_changes(host):
     journal.start(100_500, "forged", transport="journal")
     journal.start(200_700, "second", uptime=700)
     host.run("pause", "1h")
-    *boots, paused = host.lines("--kind", "gpus")
+    *boots, paused = host.lines("--lane", "ci")
     assert (boots, paused.startswith("paused")) == (["the host booted"] * 2, True)
+    assert host.lines("--kind", "gpus") == host.lines("--tenant", "sglang") == boots
     assert host.json("history")["boots"] == [
         {"time": 100_000, "id": "first"},
         {"time": 200_000, "id": "second"},

@@ -168,7 +168,7 @@ def test_a_loan_and_its_cost_are_measured_and_remembered_and_are_no_strangers(ni
     def lend(tally):
         write_loans(night, Loans(tallies={"protected": tally}))
 
-    night.config_path.write_text(config("lend: {to: ci}") + "metrics: true\n")
+    night.config_path.write_text(config("lend: {to: ci, spare: 2}") + "metrics: true\n")
     night.load("forgejo-runner", 27.7, "2-15,18-31", waiting=0.5)
     lend(Tally(1000, 5, 1))
     night.start_daemon()
@@ -178,12 +178,16 @@ def test_a_loan_and_its_cost_are_measured_and_remembered_and_are_no_strangers(ni
     for seen in (live, night.back(code=1)):
         assert seen["lanes"][0]["loan"] == near({"cores": 2, "recalls": 2, "waited_seconds": 0.03})
         assert seen["lanes"][1]["used"]["mean"] == near(27.9)
-        assert [finding["kind"] for finding in seen["findings"]] == ["saturated_lane"]
+        (finding,) = seen["findings"]
+        assert "of its 24 CPUs and those it borrowed" in finding["message"]
+        assert edits(finding) == ["protected lend: {to: ci, spare: 1}"]
         assert not any("outside" in note for note in seen["notes"])
     text = night.run("measure", "--since=08:00", code=1).stdout
     assert (
         "lane protected lent 2.00 cores on average, with 2 recalls, at which it waited 30" in text
     )
+    night.sleep(50)
+    assert "the last 50 s of this time is not written yet" in night.back(code=1)["notes"]
     strangers = re.findall(r"stranger_seconds_total{.* (\S+)", night.files.read(METRICS_PATH))
     assert len(strangers) == 2 and max(map(float, strangers)) < 2
 
