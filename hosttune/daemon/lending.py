@@ -26,7 +26,9 @@ from hosttune.tenants.loans import Loans, Tally, read_loans, terms_of, write_loa
 from hosttune.tenants.recall import take_back
 from hosttune.topology import Topology
 
-QUICK_SECONDS, SLOW_SECONDS = 0.05, 1.0  # between two looks at a lender, and at a borrower
+# Between two looks at a lender. With fewer, a recall nears 100 ms. More cost over 1% of a core.
+QUICK_SECONDS = 0.06
+SLOW_SECONDS = 1.0  # between two looks at a borrower
 FIRST_RETRY_SECONDS, LAST_RETRY_SECONDS = 5.0, 600.0  # after loans that could not be written
 _SWITCH_SECONDS = 0.0002  # After each file, this thread waits so long for a pass that computes.
 

@@ -13,7 +13,7 @@ from hosttune.policy.lending import Loan, Seen, advance, cores_in_use
 from hosttune.tenants.borrowers import pinned_cgroups
 from hosttune.tenants.loans import Tally
 
-WAITING_SECONDS = 0.25  # between two readings of the lender's pressure
+WAITING_SECONDS = 0.3  # between two readings of the lender's pressure
 _SHORTEST_SECONDS = 0.02  # the kernel counts use in ticks, of up to 10 ms
 _FULL_SHARE, _WAITS = 0.9, 0.1  # from these on, the borrower is short of CPU
 
