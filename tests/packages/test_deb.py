@@ -159,7 +159,7 @@ def test_completions_offer_commands_options_and_lanes(shell, script, launcher, u
         "HOSTTUNE_CONFIG": str(tmp_path / "hosttune.yaml"),
     }
     for line, offered in {
-        "hosttune re": {"resume", "revert"},
+        "hosttune re": {"recall", "resume", "revert"},
         "hosttune check --con": {"--config", "--config-only"},
         "hosttune get pro": {"protected", "prod"},
     }.items():
