@@ -278,9 +278,13 @@ class CgroupLimit(Setting[Limited, Amounts]):
         target, before = change.target, change.before
         if change.cause != HARDWARE:
             return change.cause
+        lane = self.lanes.get(target.lane)
+        is_lanes_slice = lane and target.holder.unit in lane.slices  # so it is never new
         if target.disk:
             names = (key.target.partition(" ")[2] for key in self.owned)
-            return HARDWARE if target.holder.name in names else NEW
+            return HARDWARE if is_lanes_slice or target.holder.name in names else NEW
+        if not before and is_lanes_slice:
+            return CONFIG  # an earlier pass had to defer it
         if not before or change.releases:
             return NEW
         if (last := self.parse(before.wanted)) is None:

@@ -54,7 +54,7 @@ def test_a_ceiling_below_present_use_waits_but_cached_files_do_not_count(box):
     assert "deferred: the slice uses 5 GiB now" in box.apply(code=3)[-1]
     assert box.unit(SLICE).memory_max == 0
     use(box, 8 * GIB, cached=5 * GIB)
-    box.apply()
+    assert f"unit {SLICE}: memory_max none -> 4 GiB (lane ci, config)" in box.apply()
     assert box.unit(SLICE).memory_max == 4 * GIB
 
 
