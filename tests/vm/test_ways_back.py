@@ -7,6 +7,9 @@ from tests.vm.strangers import LANE, OPEN, interrupts, shield_config
 UNITS = "/etc/systemd/system"
 SLICE = "hosttune-ci.slice"
 MASKS = "cat /proc/irq/default_smp_affinity /sys/devices/virtual/workqueue/cpumask"
+SUSPEND = (
+    "echo processors >/sys/power/pm_test; echo mem >/sys/power/state; echo none >/sys/power/pm_test"
+)
 DETACHED = "<&- >&- 2>&-"
 # It joins a cgroup, and then runs each line that is written to its pipe.
 SHELL = """
@@ -124,12 +127,9 @@ def test_revert_undoes_a_lane_move_a_hotplug_and_forks_and_a_resume_is_healed(gu
     serial = guest.sh("cd /sys/kernel/irq; dirname $(grep -lx ttyS0 */actions)").stdout.strip()
     affinity = f"/proc/irq/{serial}/smp_affinity_list"
     first = guest.read(affinity).strip()
-    # virtio makes its interrupts anew after a suspend, so a pin that irqbalance left cannot return.
-    guest.sh(
-        "cd /sys/kernel/irq; for file in $(grep -l ^virtio */actions); do\n"
-        f"  echo {ALL_CPUS} >/proc/irq/${{file%/*}}/smp_affinity_list || true\n"
-        "done"
-    )
+    # virtio makes its interrupts anew after a suspend, often under other numbers. So they start
+    # with what the kernel gives them then, and not with a pin that could never return.
+    guest.sh(SUSPEND)
     guest.service("lab-db.service")
     pids = [
         start_shell(guest, "root", "."),
@@ -148,8 +148,7 @@ def test_revert_undoes_a_lane_move_a_hotplug_and_forks_and_a_resume_is_healed(gu
         apply(guest)
         assert apply(guest) == []
 
-        suspend = "echo processors >/sys/power/pm_test; echo mem >/sys/power/state"
-        pids.append(fork(guest, "db", f"{suspend}; echo none >/sys/power/pm_test"))
+        pids.append(fork(guest, "db", SUSPEND))
         assert masks_of(guest, pids[1], pids[3]) == [ALL_CPUS, ALL_CPUS]
         guest.hosttune("check", code=1)
         healed = f"cgroup /system.slice/lab-db.service: threads {ALL_CPUS} -> 4-7 (hardware)"
