@@ -28,7 +28,8 @@ test-vm: $(VENV)
 
 test-bookworm: $(VENV)
 	LAB_SUITE=bookworm $(BIN)/pytest -v --durations=10 '$(ACPI_MAIN_JOB)' \
-		tests/vm/test_own_affinities.py tests/vm/test_contract.py tests/vm/test_shield.py
+		tests/vm/test_own_affinities.py tests/vm/test_contract.py tests/vm/test_shield.py \
+		tests/vm/test_lending.py
 
 .PHONY: test-backports
 test-backports: $(VENV)
