@@ -31,6 +31,8 @@ def test_a_runaway_job_is_killed_and_production_is_not(guest):
     )
     assert guest.sh(f"{runaway} count=1", check=False).returncode == 137
     assert "dd if=/dev/zero bs=200M" in guest.sh("pgrep -ax dd").stdout
+    (kill,) = apply(guest)
+    assert "the kernel killed dd" in kill and kill.endswith("(lane ci)")
     assert apply(guest) == []
 
     guest.hosttune("revert")
