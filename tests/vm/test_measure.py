@@ -84,4 +84,6 @@ def test_short_jobs_fill_a_lane_while_the_energy_counters_wrap(guest):
     assert seen["celsius"] == approx(35 + 0.2 * watts, abs=0.5)
     assert [card["watts"] for card in seen["gpus"]] == [None, 570]
     (finding,) = seen["findings"]
-    assert finding["edits"] == [{"lane": "protected", "key": "cores", "value": "[0]", "line": 3}]
+    where = {"lane": "protected", "line": 3}
+    assert finding["edits"] == [{**where, "key": "lend", "value": "{to: ci}"}]
+    assert finding["evidence"]["move"] == [{**where, "key": "cores", "value": "[0]"}]
