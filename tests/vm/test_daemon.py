@@ -34,6 +34,19 @@ done'
 $signal KILL docker.service
 """
 
+# A child process writes the week's samples. If the disk turns read-only in the middle of that,
+# SQLite's error does not name the cause, so this holds the daemon at a moment when it has no child.
+MAKE_THE_STATE_READ_ONLY = f"""
+signal='systemctl kill --kill-whom=main --signal'
+processes=/sys/fs/cgroup/system.slice/{DAEMON}/cgroup.procs
+until $signal STOP {DAEMON} && [ "$(wc -l <$processes)" = 1 ]; do
+  $signal CONT {DAEMON}
+  sleep 1
+done
+mount --bind -o ro /var/lib/hosttune /var/lib/hosttune
+$signal CONT {DAEMON}
+"""
+
 
 class Daemon:
     def __init__(self, guest, text):
@@ -144,7 +157,7 @@ def test_docker_stopped_restarted_and_killed_and_a_read_only_ledger(guest, daemo
     cut_off = f"{HEALED} failed"
     assert [line.partition(": Docker ")[0] for line in about_job] == [HEALED, cut_off, HEALED]
 
-    guest.sh(f"mount --bind -o ro /var/lib/hosttune /var/lib/hosttune; systemctl restart {DAEMON}")
+    guest.sh(f"{MAKE_THE_STATE_READ_ONLY}systemctl restart {DAEMON}")
     daemon.heals()
     daemon.settle()
     news = daemon.news()
