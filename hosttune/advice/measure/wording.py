@@ -19,6 +19,8 @@ def disk_rate(bytes_per_second: float) -> str:
 def stretch(since: float, until: float) -> str:
     start, end = time.localtime(since), time.localtime(until)
     end_form = "%H:%M:%S" if start[:3] == end[:3] else "%a %H:%M:%S"
+    if start[:3] != end[:3] and start.tm_wday == end.tm_wday:
+        end_form += " a week later"
     return f"from {time.strftime('%a %H:%M:%S', start)} to {time.strftime(end_form, end)}"
 
 

@@ -15,6 +15,7 @@ from pathlib import Path
 import pytest
 from pytest import approx
 
+from hosttune.advice.measure.wording import stretch
 from hosttune.engine.journal_fields import Event
 from hosttune.errors import Incomplete
 from hosttune.machine.live import week_child, week_reader
@@ -237,6 +238,14 @@ def test_a_lane_that_was_full_for_a_minute_is_a_finding_and_gets_no_stale_edit(n
     night.config_path.write_text(config().replace("  ci:", "  build:"))
     (finding,) = night.back(code=1)["findings"]
     assert (finding["subject"], finding["edits"]) == ("ci", [])
+
+
+@pytest.mark.parametrize(
+    ("days", "end"), [(0, "08:01:00"), (1, "Sat 08:01:00"), (7, "Fri 08:01:00 a week later")]
+)
+def test_a_stall_of_a_whole_week_does_not_read_as_one_of_a_minute(days, end):
+    with zones.zone(zones.UTC):
+        assert stretch(START, START + days * 86400 + 60) == f"from Fri 08:00:00 to {end}"
 
 
 def test_changes_and_kills_are_in_their_places_once(night):
