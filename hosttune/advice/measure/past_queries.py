@@ -15,6 +15,7 @@ from hosttune.machine.live.week_reader import NONE_YET
 
 Columns = Mapping[str, Sequence[Any]]
 
+PART_SAMPLES = 500  # are added up at a time, since sorting a week of rows at once is slower
 MOST_KILLS = 500  # samples with a kill
 
 # Once the clock has been set back, two samples can have the same time. Both count.
@@ -25,17 +26,26 @@ _LANES = (
 )
 _CARDS = "sample, name, percent, watts, limit_watts, khz, celsius, error"
 _FIGURES = ("kills", "disk_waited", "memory_waited", "written", "read", "memory", "waited", "used")
-_TENANT_SUMS = f"""
-SELECT * FROM (
-    SELECT tenant, sum(uses.used) AS used, sum(waited) AS waited, sum(throttled) AS throttled,
-        group_concat(CAST(uses.used / seconds AS INTEGER)) AS rates,
-        sum(memory_waited) AS memory_waited, max(memory_waited / seconds) AS worst_memory,
-        sum(disk_waited) AS disk_waited, max(disk_waited / seconds) AS worst_disk,
-        max(memory) AS memory, avg(memory) AS mean_memory,
-        sum(read) AS read, sum(written) AS written, sum(kills) AS kills,
-        max(cpus) AS cpus, max(quota) AS quota, max(gpus) AS gpus
-    FROM samples CROSS JOIN uses USING (sample) WHERE {_IN_WINDOW} GROUP BY tenant
-) JOIN tenants USING (tenant)
+_PART_SUMS = f"""
+SELECT tenant, sum(uses.used) AS used, sum(waited) AS waited, sum(throttled) AS throttled,
+    group_concat(CAST(uses.used / seconds AS INTEGER)) AS rates,
+    sum(memory_waited) AS memory_waited, max(memory_waited / seconds) AS worst_memory,
+    sum(disk_waited) AS disk_waited, max(disk_waited / seconds) AS worst_disk,
+    max(memory) AS memory, total(memory) AS total_memory, count(memory) AS memory_readings,
+    sum(read) AS read, sum(written) AS written, sum(kills) AS kills,
+    max(cpus) AS cpus, max(quota) AS quota, max(gpus) AS gpus
+FROM samples CROSS JOIN uses USING (sample)
+WHERE sample BETWEEN :first AND :last AND {_IN_WINDOW} GROUP BY tenant
+"""
+_TENANT_SUMS = """
+SELECT tenant, name, kind, lane, cgroup, sum(used) AS used, sum(waited) AS waited,
+    sum(throttled) AS throttled, group_concat(rates) AS rates,
+    sum(memory_waited) AS memory_waited, max(worst_memory) AS worst_memory,
+    sum(disk_waited) AS disk_waited, max(worst_disk) AS worst_disk,
+    max(memory) AS memory, sum(total_memory) / sum(memory_readings) AS mean_memory,
+    sum(read) AS read, sum(written) AS written, sum(kills) AS kills,
+    max(cpus) AS cpus, max(quota) AS quota, max(gpus) AS gpus
+FROM parts JOIN tenants USING (tenant) GROUP BY tenant
 """
 
 
@@ -85,7 +95,8 @@ class Queries:
 
     def tenant_sums(self, most: int) -> tuple[dict[Owner, Mapping[str, Any]], int]:
         """Of the leaders of each lane by each figure, and the number of all the tenants."""
-        cursor = self.database.execute(_TENANT_SUMS, self.window)
+        self._add_up_parts()
+        cursor = self.database.execute(_TENANT_SUMS)
         names, by_lane = [column[0] for column in cursor.description], dict[str, list[Any]]()
         lane = names.index("lane")
         for row in cursor:  # A week of CI has thousands, so only the leaders become objects.
@@ -97,6 +108,14 @@ class Queries:
             for row in nlargest(most, filter(figure, own), key=figure)
         }
         return {_owner(row): row for row in leaders.values()}, sum(map(len, by_lane.values()))
+
+    def _add_up_parts(self) -> None:
+        """Into a table in memory."""
+        samples = self.host["sample"]
+        parts = (samples[n : n + PART_SAMPLES] for n in range(0, len(samples), PART_SAMPLES))
+        first, *rest = ({**self.window, "first": part[0], "last": part[-1]} for part in parts)
+        self.database.execute(f"CREATE TEMP TABLE parts AS {_PART_SUMS}", first)
+        self.database.executemany(f"INSERT INTO parts {_PART_SUMS}", rest)
 
     def intervals(self, indices: Sequence[int]) -> list[Interval]:
         return [*map(self._interval, indices)]

@@ -248,6 +248,15 @@ def test_a_stall_of_a_whole_week_does_not_read_as_one_of_a_minute(days, end):
         assert stretch(START, START + days * 86400 + 60) == f"from Fri 08:00:00 to {end}"
 
 
+def test_a_long_window_has_the_same_tenants_when_it_is_added_up_in_parts(night, monkeypatch):
+    slow_night(night)
+    words = ("08:02", "--until", "08:28")
+    whole = night.back(*words, code=1)["tenants"]
+    monkeypatch.setattr("hosttune.advice.measure.past_queries.PART_SAMPLES", 7)
+    assert len(whole) > 3
+    assert night.back(*words, code=1)["tenants"] == whole
+
+
 def test_changes_and_kills_are_in_their_places_once(night):
     victim = night.strain("sglang", memory=100)
     night.strain(JOB, memory=100)
