@@ -230,6 +230,15 @@ class Groups(CpuLimit[Part, Value]):
     def frees(self, lift: Regrouping, lane: Lane) -> bool:
         return is_limited(lane)
 
+    def is_unready(self, lane: Lane, before: CpuSet, after: CpuSet) -> bool:
+        name, online = group_name(lane.name), self.context.topology.online
+        if not is_limited(lane) or name not in own_names(self.files):
+            return False
+        # Another tool's CPUs never join the group, so waiting for them would not end.
+        held = CpuSet.union(held_by_others(self.files).values())
+        unlimited = online - resctrl.read_cpus(self.files, name) - held
+        return bool(after & unlimited) and not before & unlimited
+
     def figures(self) -> Iterable[tuple[Metric, str, float]]:
         for lane in self.groups.lanes if self.is_mounted else ():
             own = limits_of(lane)

@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import replace
+from unittest.mock import patch
 
 import pytest
 
@@ -9,7 +10,7 @@ from hosttune.cpuset import EMPTY, CpuSet
 from hosttune.data.busy_workstation import SENSOR
 from hosttune.data.workstation import container
 from hosttune.errors import Incomplete
-from hosttune.machine import cgroups
+from hosttune.machine import cgroups, resctrl
 from hosttune.machine.instruments import GpuUsage
 from hosttune.machine.ports import BORROWERS_PATH, LEDGER_PATH, LOANS_PATH, SPARE_LEDGER_PATH
 from hosttune.machine.recorded.format import container_cgroup
@@ -21,6 +22,7 @@ from hosttune.tenants.loans import Tally, read_loans
 from hosttune.tenants.recall import Widening, read_widenings
 from tests.fast.box import FAST, PEAK
 from tests.fast.lending.host import BUILDER, CAP, CI, CONFIG, LENDABLE, PROD, Host
+from tests.fast.resctrl_hosts import CacheBox
 
 CI_SLICE = "hosttune-ci.slice"
 LAST_CORE, TWO_CORES = CpuSet.parse("3,19"), CpuSet.parse("2-3,18-19")
@@ -296,6 +298,20 @@ def test_a_core_that_cannot_be_capped_is_not_lent(host):
     breaking(host, "policy3/")
     assert {host.wait(1, ci=48) for _ in range(60)} == {EMPTY}
     assert "Input/output error" in host.log[0] and len(host.log) == len({*host.log})
+
+
+@pytest.mark.parametrize("kinds", ["frequency", "frequency,loans"])
+def test_a_pass_that_sets_no_cache_ceiling_lends_no_core(tmp_path, kinds):
+    box = CacheBox(tmp_path)
+    box.mount("amd")
+    host = Host(box, f"{CONFIG}    max_cache: 50%\n")
+    with patch.object(host.daemon, "write_loans"):  # the daemon's own pass is late
+        assert host.wait(12, ci=48, prod=0) == EMPTY
+    assert "lack the limits of lane ci" in host.run("apply", "--only", kinds, code=3).stderr
+    assert host.lent == EMPTY
+    host.run("apply")
+    assert host.lent == TWO_CORES  # no more is lent while those lie idle
+    assert resctrl.read_cpus(host.files, "hosttune-ci") == CI | TWO_CORES
 
 
 def test_a_failure_that_passes_stops_the_loans_only_for_a_while(host):

@@ -1,6 +1,26 @@
 # max_cache and max_bandwidth. test_cache.py plays these after one `apply` of the reference config,
 # whose lane ci has the CPUs 4-15,20-31. `groups` is every group in resctrl but the default one.
 
+a tenant moves only onto CPUs that have its ceiling:
+  - do: [[mount, amd], [limit, {max_cache: 50%}]]
+  - do: [[edit, "cores: 0-3", "cores: 0-1"]]
+    run: [apply, --only, "frequency,containers"]
+    exit: 3
+    says: [the CPUs of lane ci are not capped yet]
+    groups: {hosttune-ci: ["4-15,20-31", "MB:0=2048;1=2048", "L3:0=ff;1=ff"]}
+  - says: ["container forgejo-runner: cpus 4-15,20-31 -> 2-15,18-31"]
+    groups: {hosttune-ci: ["2-15,18-31", "MB:0=2048;1=2048", "L3:0=ff;1=ff"]}
+
+a CPU in another tool's group does not hold up a move:
+  - do: [[mount, amd], [limit, {max_cache: 50%}]]
+  - do:
+      - [tool, make_group, theirs]
+      - [tool, write, theirs, cpus_list, "2"]
+      - [edit, "cores: 0-3", "cores: 0-1"]
+    exit: 3
+    says: ["container forgejo-runner: cpus 4-15,20-31 -> 2-15,18-31", another tool's group]
+    never: [not capped yet]
+
 set, healed, edited and lifted on AMD:
   - do: [[mount, amd], [limit, {max_cache: 50%, max_bandwidth: 20 GB/s}]]
     run: [check]
