@@ -244,6 +244,6 @@ class CpuLimit(Setting[T, V]):
     def frees(self, lift: Change[T, V], lane: Lane) -> bool:
         """Whether a tenant of that lane would escape its limit on the CPUs of this change."""
 
+    @abstractmethod
     def is_unready(self, lane: Lane, before: CpuSet, after: CpuSet) -> bool:
         """Whether a tenant of that lane would escape its limit by this move, as things are now."""
-        return False
